@@ -44,6 +44,8 @@ def failed_revision(message):
     [
         ({}, [], "starting", "KServe has not taken it up"),
         (service("ProgressDeadlineExceeded"), [pod({"running": {}})], "starting", "loading"),
+        (service("RevisionFailed"), [pod(conditions=[UNSCHEDULABLE])], "starting", "Unschedulable"),
+        (service("RevisionFailed", "Unable to fetch image"), [], "failed", "Unable to fetch image"),
         (failed_revision(""), [pod(conditions=[UNSCHEDULABLE])], "starting", "Unschedulable"),
         (failed_revision("Unable to fetch image"), [], "failed", "Unable to fetch image"),
         (service("ReconcileFailed", "webhook denied the request: x"), [], "failed", "denied"),

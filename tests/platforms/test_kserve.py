@@ -92,7 +92,7 @@ def test_a_stale_look_neither_overwrites_nor_deletes(api, platform, make_service
     platform.apply(make_service())
     stale = api.services()[NAME]
     platform.apply(make_service(attempt=2))
-    answers = iter([None, stale, stale, stale, None])
+    answers = iter([None, stale, stale, None])
     monkeypatch.setattr(Cluster, "get", lambda *_: next(answers))
     for _ in range(2):
         with pytest.raises(ChangedError):

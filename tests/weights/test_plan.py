@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from paddock.errors import InputError
+from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
 from paddock.weights.architecture import (
     attention_heads,
@@ -30,6 +30,9 @@ def test_a_plan_describes_the_model_and_reads_only_headers(hub, sharded, plan, r
     assert (made.commit, made.quantization_mode) == (commit, "fp8")
     assert made.checkpoint.architecture == "LlamaForCausalLM"
     assert made.checkpoint.num_parameters == TINY_LLAMA_PARAMETERS
+    assert made.recipe.quantizer is not None
+    config = made.checkpoint.config
+    assert (context_length(config), attention_heads(config)) == (2048, 4)
     assert hub.bytes_sent("org/model") < 3000
     assert made.estimated_bytes == pytest.approx(run("org/model").bytes, rel=0.05)
 
@@ -51,6 +54,15 @@ def test_a_folders_key_follows_only_the_files_that_are_used(model, plan):
     assert plan(model).key == key
     os.utime(model / "model.safetensors", (0, 0))
     assert plan(model).key != key
+
+
+def test_a_plans_key_holds_unless_its_source_changed(model, plan):
+    key = plan(model).key
+    plan(model).require_key(key)
+
+    os.utime(model / "config.json", (0, 0))
+    with pytest.raises(PaddockError, match="has changed since the plan"):
+        plan(model).require_key(key)
 
 
 def test_the_models_folder_wins_over_the_hub(tmp_path, hub, model, plan, monkeypatch):

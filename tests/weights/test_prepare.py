@@ -13,6 +13,7 @@ from paddock.weights.header import Tensor
 from paddock.weights.journal import JOURNAL
 from paddock.weights.location import open_location
 from paddock.weights.manifest import MANIFEST, read_manifest
+from paddock.weights.plan import needs_loading
 from paddock.weights.repo import FolderRepo
 from paddock.weights.scratch import scratch_folder
 from tests.support.models import edit_json, write_json, write_model, write_safetensors
@@ -106,7 +107,9 @@ def test_a_quantized_checkpoint_passes_through_untouched(sharded, plan, run, des
     else:
         write_json(sharded / where, {"quant_method": method})
 
-    assert plan(sharded).recipe.quantizer is None
+    made = plan(sharded)
+    assert made.recipe.quantizer is None
+    assert not needs_loading(made.checkpoint)
     assert run(sharded).quantization_mode == "none"
 
     assert {name: data for name, data in files(dest).items() if name != MANIFEST} == files(sharded)

@@ -66,7 +66,7 @@ class KServePlatform:
                 )
             if attempt > service.attempt:
                 return
-            if self.observe(service).state in ("absent", "failed"):
+            if self._judge(service, found).state in ("absent", "failed"):
                 # After an update, `Ready` would still be true of an earlier attempt's pods. And a
                 # pod that keeps crashing would stay on its node, and wait up to five minutes.
                 self._delete_service(service.name, service.installation, attempt)
@@ -85,12 +85,15 @@ class KServePlatform:
         )
 
     def observe(self, service: Service) -> Observation:
-        cluster = self._cluster
         try:
-            found = cluster.get(SERVICES, service.name)
+            found = self._cluster.get(SERVICES, service.name)
         except NotInstalledError as error:
             # It was there for `apply`, so this is an API server that is still starting.
             raise PaddockError(error.message, error.hint) from None
+        return self._judge(service, found)
+
+    def _judge(self, service: Service, found: Json | None) -> Observation:
+        cluster = self._cluster
         if (
             found is None
             or labels.owner(found) != (service.installation, service.attempt)
