@@ -2,7 +2,8 @@ PYTHON ?= python3
 FAULT_SEED ?= 0
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements.txt
-TOOLS := docker-compose etcd kubernetes-server llama.cpp postgresql seaweedfs
+TOOLS := coredns docker-compose etcd kubernetes-client kubernetes-helm kubernetes-node \
+  kubernetes-server llama.cpp postgresql rclone s5cmd seaweedfs
 BENCHMARKS := prepare lifecycle gateway ledger arena_speed arena safety
 CONVERTER := .tools/bin/convert_hf_to_gguf.py
 # conda-forge's llama.cpp lacks its converter, which this source archive carries.

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from hypothesis import settings
 
-from paddock.processes import share_cores
+from paddock.processes.daemon import share_cores
 
 for name in [name for name in os.environ if name.startswith(("PADDOCK_", "AIRFLOW"))]:
     del os.environ[name]

@@ -4,7 +4,7 @@ import sys
 
 import psutil
 
-from paddock.processes import Daemon
+from paddock.processes.daemon import Daemon
 from tests.support.servers import wait_for
 
 

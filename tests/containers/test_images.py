@@ -33,7 +33,7 @@ import os, subprocess, sys
 from airflow import plugins_manager
 
 names = [plugin["name"] for plugin in plugins_manager.get_plugin_info()]
-from paddock.weights.programs import python_path
+from paddock.processes.programs import python_path
 
 env = os.environ | {"PYTHONPATH": python_path()}
 is_found = subprocess.call([sys.executable, "-c", "import paddock.errors"], env=env) == 0

@@ -13,7 +13,7 @@ from paddock.inference.client import EngineClient, EngineError
 from paddock.inference.model import Models
 from paddock.inference.protocol import Sampling
 from paddock.lifecycle import deploying, preparing
-from paddock.submission.formatter import Stops
+from paddock.prompts.formatter import Stops
 from paddock.submission.request import GenerationParams
 from tests.support import llamacpp
 from tests.support.fixtures import Pipeline

@@ -15,11 +15,11 @@ from paddock.errors import PermanentError
 from paddock.ledger.runs import OwnershipLostError
 from paddock.lifecycle import preparing, retiring
 from paddock.lifecycle.sweep.survey import survey
-from paddock.weights.location import open_location
-from paddock.weights.manifest import read_manifest
 from paddock.weights.mirror import publish
 from paddock.weights.plan import make_plan
 from paddock.weights.prepare import prepare
+from paddock.weights.store.location import open_location
+from paddock.weights.store.manifest import read_manifest
 from tests.support.declared import declaration
 from tests.support.models import edit_json, write_json
 from tests.support.servers import wait_for

@@ -8,8 +8,8 @@ from paddock.engines.spec import Workload
 from paddock.errors import InputError
 from paddock.inference.protocol import Sampling, Target, completion_body
 from paddock.lifecycle.admission import admit
+from paddock.prompts.formatter import Stops
 from paddock.settings import Settings
-from paddock.submission.formatter import Stops
 from paddock.submission.request import GenerationParams
 from tests.support.needs import ROOT
 

@@ -15,8 +15,8 @@ from paddock.inference.protocol import Sampling, Target, completion_body, read_r
 from paddock.lifecycle.admission import admit
 from paddock.lifecycle.deploying import describe_service
 from paddock.lifecycle.installation import Installation
+from paddock.prompts.formatter import Stops
 from paddock.settings import load_settings
-from paddock.submission.formatter import Stops
 from paddock.submission.request import GenerationParams
 from tests.support import stub_engine
 from tests.support.models import write_model

@@ -11,7 +11,7 @@ from paddock.errors import ConflictError
 from paddock.ledger.runs import OwnershipLostError
 from paddock.lifecycle import preparing, registering, retiring
 from paddock.lifecycle.sweep.steps import act_on_plan, plan_sweep
-from paddock.weights.manifest import read_manifest
+from paddock.weights.store.manifest import read_manifest
 from tests.support.models import write_model
 from tests.support.stack import SMALL
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from paddock.platforms.kserve.diagnosis import judge_service, judge_upload
+from paddock.platforms.kubernetes.diagnosis import judge_service, judge_upload
 from paddock.settings import load_settings
 
 START = "2026-01-01T00:00:00Z"

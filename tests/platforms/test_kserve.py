@@ -10,7 +10,7 @@ import pytest
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.lifecycle.installation import Installation
-from paddock.platforms.kserve.cluster import ChangedError, Cluster
+from paddock.platforms.kubernetes.cluster import ChangedError, Cluster
 from paddock.platforms.service import Listed
 from tests.support.cluster import PODS, SERVICES
 from tests.support.kserve import predictor_pod
@@ -120,7 +120,7 @@ def test_deleting_waits_for_the_finalizer_and_then_for_the_pod(
     service = api.patch(f"{SERVICES}/{NAME}", {"metadata": {"finalizers": ["test/hold"]}})
     api.call("POST", PODS, predictor_pod(api, service))
     with monkeypatch.context() as short:
-        short.setattr("paddock.platforms.kserve.platform.DELETE_SECONDS", 0.2)
+        short.setattr("paddock.platforms.kubernetes.platform.DELETE_SECONDS", 0.2)
         with pytest.raises(PaddockError, match="held by test/hold"):
             platform.delete(NAME, "ours", 1)
     api.patch(f"{SERVICES}/{NAME}", {"metadata": {"finalizers": None}})
@@ -133,7 +133,7 @@ def test_deleting_waits_for_the_finalizer_and_then_for_the_pod(
 
 
 def test_listing_reads_every_page_or_raises(api, platform, make_service, monkeypatch):
-    monkeypatch.setattr("paddock.platforms.kserve.cluster._PAGE", 2)
+    monkeypatch.setattr("paddock.platforms.kubernetes.cluster._PAGE", 2)
     for version in range(5):
         platform.apply(make_service(f"m_1_v{version}"))
     assert [each.name for each in platform.list()] == [f"m-1-v{n}" for n in range(5)]

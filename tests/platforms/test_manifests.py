@@ -4,8 +4,8 @@ import pytest
 
 from paddock.engines.spec import PrepareSpec
 from paddock.errors import InputError, PermanentError
-from paddock.platforms.kserve.manifests import Upload, inference_service, prepare_pod
-from paddock.platforms.kserve.patches import read_patch
+from paddock.platforms.kubernetes.manifests import Upload, inference_service, prepare_pod
+from paddock.platforms.kubernetes.patches import read_patch
 from paddock.settings import load_settings
 from tests.support.pod_process import expand
 

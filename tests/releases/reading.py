@@ -3,9 +3,9 @@ import json
 from paddock.inference.model import Models
 from paddock.ledger.record import build_record
 from paddock.lifecycle.standings import Standings
-from paddock.lifecycle.sweep.plan import Plan
+from paddock.lifecycle.sweep.plan import SweepPlan
+from paddock.prompts.conversation import Conversation
 from paddock.settings import Settings
-from paddock.submission.conversation import Conversation
 from tests.support.stack import HELLO
 
 
@@ -28,6 +28,6 @@ def contents(ledger):
         "sources": standings.sources,
         "artifacts": [artifact.uri for artifact in ledger.artifacts.all()],
         "tokens": [vars(caller) for caller in ledger.tokens.all()],
-        "sweep": Plan.model_validate(ledger.sweeps.get("sweep")).model_dump(mode="json"),
+        "sweep": SweepPlan.model_validate(ledger.sweeps.get("sweep")).model_dump(mode="json"),
     }
     return json.loads(json.dumps(everything))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from paddock.ledger import Ledger
-from paddock.weights.manifest import MANIFEST, parse_manifest
+from paddock.weights.store.manifest import MANIFEST, parse_manifest
 from tests.releases.reading import contents
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/ledger.sql"))

@@ -16,7 +16,7 @@ from paddock.lifecycle import deploying, preparing, registering, retiring
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.sweep.steps import plan_sweep
 from paddock.settings import Settings
-from paddock.weights.manifest import MANIFEST
+from paddock.weights.store.manifest import MANIFEST
 from tests.releases.reading import contents
 from tests.support.hub import Hub
 from tests.support.models import write_model

@@ -16,8 +16,8 @@ from paddock.lifecycle import checking, deploying, preparing, registering
 from paddock.lifecycle.admission import admit
 from paddock.lifecycle.installation import Installation
 from paddock.platforms.service import Service
+from paddock.prompts.tokenizer import TokenizerDefinition
 from paddock.settings import load_settings
-from paddock.submission.tokenizer import TokenizerDefinition
 from tests.support import stub_engine as stub_module
 from tests.support.models import edit_json, write_model, write_tokenizer
 from tests.support.servers import free_port, wait_for

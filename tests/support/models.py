@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paddock.weights.header import Tensor, encode_header
+from paddock.weights.checkpoint.header import Tensor, encode_header
 
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 VOCAB_SIZE = 264

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from paddock.errors import InputError
-from paddock.weights.manifest import MANIFEST
+from paddock.weights.store.manifest import MANIFEST
 from tests.support.models import VOCAB_SIZE, save_adapter, save_model, write_model
 
 pytestmark = pytest.mark.slow

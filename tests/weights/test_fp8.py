@@ -5,8 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from paddock.weights import fp8
-from paddock.weights.fp8_cuda import torch_kernel
+from paddock.weights.quantize import fp8
+from paddock.weights.quantize.fp8_cuda import torch_kernel
 from tests.support.models import to_bytes, write_model
 
 pytestmark = pytest.mark.slow

@@ -6,16 +6,16 @@ import pytest
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
-from paddock.weights.architecture import (
+from paddock.weights.checkpoint.architecture import (
     attention_heads,
     check_architecture,
     context_length,
     ties_embeddings,
 )
-from paddock.weights.header import Tensor
-from paddock.weights.layout import find_layout
-from paddock.weights.parameters import count_parameters
-from paddock.weights.source import fetch_tokenizer, parse_argument
+from paddock.weights.checkpoint.header import Tensor
+from paddock.weights.checkpoint.parameters import count_parameters
+from paddock.weights.quantize.layout import find_layout
+from paddock.weights.source.find import fetch_tokenizer, parse_argument
 from tests.support.models import edit_json, write_json, write_model, write_tokenizer
 from tests.support.needs import shared_data
 

@@ -8,14 +8,14 @@ import pytest
 from paddock.errors import InputError, PaddockError, PermanentError
 from paddock.settings import Settings
 from paddock.weights import progress
-from paddock.weights.checkpoint import read_weights
-from paddock.weights.header import Tensor
-from paddock.weights.journal import JOURNAL
-from paddock.weights.location import open_location
-from paddock.weights.manifest import MANIFEST, read_manifest
+from paddock.weights.checkpoint.header import Tensor
+from paddock.weights.checkpoint.read import read_weights
 from paddock.weights.plan import needs_loading
-from paddock.weights.repo import FolderRepo
-from paddock.weights.scratch import scratch_folder
+from paddock.weights.source.repo import FolderRepo
+from paddock.weights.store.journal import JOURNAL
+from paddock.weights.store.location import open_location
+from paddock.weights.store.manifest import MANIFEST, read_manifest
+from paddock.weights.store.scratch import scratch_folder
 from tests.support.models import edit_json, write_json, write_model, write_safetensors
 
 LAST_SHARD = "model-00003-of-00003.safetensors"

@@ -14,12 +14,12 @@ from botocore.response import StreamingBody
 from urllib3.exceptions import ProtocolError, SSLError
 
 from paddock.errors import InputError, PaddockError, PermanentError
-from paddock.weights.journal import JOURNAL
-from paddock.weights.location import open_location
-from paddock.weights.manifest import MANIFEST, read_manifest
-from paddock.weights.s3_bucket import client_config, content_md5
-from paddock.weights.s3_upload import part_size
-from paddock.weights.stream import literal_job, stream
+from paddock.weights.store.journal import JOURNAL
+from paddock.weights.store.location import open_location
+from paddock.weights.store.manifest import MANIFEST, read_manifest
+from paddock.weights.store.s3_bucket import client_config, content_md5
+from paddock.weights.store.s3_upload import part_size
+from paddock.weights.store.stream import literal_job, stream
 from tests.support.command import paddock_json
 from tests.support.hub import Throttle
 from tests.support.models import write_model
@@ -164,7 +164,7 @@ def test_the_right_to_list_uploads_is_missed_only_after_a_kill(
 
 
 def test_a_429_is_retried(store, client, monkeypatch):
-    monkeypatch.setattr("paddock.weights.s3_bucket.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("paddock.weights.store.s3_bucket.FIRST_PAUSE", 0.001)
     body = SimpleNamespace(stream=lambda: [b"<Error><Code>TooManyRequests</Code></Error>"])
     refusals = [AWSResponse(store.uri, 429, {}, body) for _ in range(3)]
     client.meta.events.register(
@@ -322,7 +322,7 @@ def test_delete_all_takes_the_manifest_first_and_spares_a_longer_prefix(
 
 
 def test_delete_all_goes_past_one_batch(store, monkeypatch):
-    monkeypatch.setattr("paddock.weights.s3._BATCH", 2)
+    monkeypatch.setattr("paddock.weights.store.s3._BATCH", 2)
     for number in range(13):
         store.write_bytes(f"deep/{number}", b"x")
 

@@ -14,8 +14,8 @@ from paddock.errors import PaddockError
 from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.pod_leases import lease_seconds
-from paddock.platforms.kserve import POOL
-from paddock.platforms.kserve.cluster import Json, explain
+from paddock.platforms.kubernetes import POOL
+from paddock.platforms.kubernetes.cluster import Json, explain
 from paddock.settings import load_settings
 
 

@@ -5,7 +5,7 @@ import os
 
 from airflow.listeners import hookimpl
 
-from paddock.platforms.kserve import POOL
+from paddock.platforms.kubernetes import POOL
 
 _FIRST_SLOTS = 4
 

@@ -2,7 +2,7 @@
 
 import random
 
-from paddock.submission.conversation import Conversation, Message
+from paddock.prompts.conversation import Conversation, Message
 
 _SCENES = [
     (

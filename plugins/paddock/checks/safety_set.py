@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paddock.errors import InputError
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 from paddock.submission.documents import read_documents
 from paddock.submission.schema import FieldError
 

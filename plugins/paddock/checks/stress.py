@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from paddock.checks.conversations import sample_conversation, varied_conversations
 from paddock.inference.client import EngineError, EngineTimeoutError
 from paddock.inference.protocol import Completion
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 
 logger = logging.getLogger(__name__)
 

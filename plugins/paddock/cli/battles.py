@@ -12,8 +12,8 @@ from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.errors import InputError, PaddockError
 from paddock.files import read_bytes
+from paddock.prompts.conversation import Conversation, read_conversations
 from paddock.settings import load_settings
-from paddock.submission.conversation import Conversation, read_conversations
 
 app = typer.Typer(help="Add votes from a file, or from a judge.", no_args_is_help=True)
 _MAX_FAILURES_IN_A_ROW = 5

@@ -17,7 +17,7 @@ from paddock.errors import InputError, PaddockError, PermanentError
 
 if TYPE_CHECKING:
     from paddock.settings import Settings
-    from paddock.weights.declared import Step
+    from paddock.weights.convert.engine_command import EngineCommand
 
 # Kubernetes keeps this much of a pod's termination message.
 _RESULT_BYTES = 4096
@@ -52,10 +52,10 @@ def prepare(
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with _failure_reported(result_file):
         from paddock.settings import load_settings
-        from paddock.weights.location import open_location
         from paddock.weights.plan import make_plan
         from paddock.weights.prepare import prepare as carry_out
-        from paddock.weights.source import parse_argument
+        from paddock.weights.source.find import parse_argument
+        from paddock.weights.store.location import open_location
 
         settings = load_settings()
         location = open_location(dest)
@@ -93,7 +93,7 @@ def prepare(
         out.print(prepared.uri)
 
 
-def _format(name: str, mode: str, settings: "Settings") -> "tuple[str, Step | None]":
+def _format(name: str, mode: str, settings: "Settings") -> "tuple[str, EngineCommand | None]":
     from paddock.engines.registry import get_engine
 
     engine = get_engine(name, settings)

@@ -13,7 +13,7 @@ def _why_unseen(request: Request, settings: Settings) -> str | None:
     """One quick look, because a real read would retry for a minute without a network."""
     import httpx
 
-    from paddock.weights.hub import authorization, endpoint, is_offline
+    from paddock.weights.source.hub import authorization, endpoint, is_offline
 
     if settings.models_dir and (settings.models_dir / request.model_repo).is_dir():
         return None

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.prompts.conversation import Conversation
 from paddock.settings import load_settings
 from paddock.submission import names
-from paddock.submission.conversation import Conversation
 from paddock.submission.documents import read_document
 from paddock.submission.request import Request
 
@@ -48,8 +48,8 @@ def prompt(
 ) -> None:
     """Print the exact text that the model would see. Only its tokenizer is downloaded."""
     from paddock.lifecycle.preparing import read_tokenizer
-    from paddock.submission.formatter import Formatter
-    from paddock.submission.tokenizer import ChatTokenizer
+    from paddock.prompts.formatter import Formatter
+    from paddock.prompts.tokenizer import ChatTokenizer
 
     request, conversation = read_request(file), Conversation.parse(read_document(conversation_file))
     tokenizer = ChatTokenizer(read_tokenizer(request, request.revision, load_settings()))

@@ -8,8 +8,8 @@ from paddock.engines.sizing import ModelSize, count_gpus
 from paddock.engines.spec import PrepareSpec, ServingSpec, Workload
 from paddock.settings import Settings
 from paddock.submission.request import QuantizationMode
-from paddock.weights.declared import Step
-from paddock.weights.placeholders import fill, placeholders
+from paddock.weights.convert.engine_command import EngineCommand
+from paddock.weights.convert.placeholders import fill, placeholders
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,11 @@ class CustomEngine:
     settings: Settings
 
     @property
-    def _step(self) -> Step | None:
+    def _step(self) -> EngineCommand | None:
         prepare = self.declaration.prepare
-        return Step(prepare.image, prepare.command, prepare.environment) if prepare else None
+        return (
+            EngineCommand(prepare.image, prepare.command, prepare.environment) if prepare else None
+        )
 
     @property
     def weight_format(self) -> str:

@@ -10,7 +10,7 @@ from paddock.errors import InputError
 from paddock.redaction import is_secret
 from paddock.submission.documents import read_document
 from paddock.submission.schema import Document, FieldError, did_you_mean
-from paddock.weights.placeholders import placeholders
+from paddock.weights.convert.placeholders import placeholders
 
 BUILT_IN = ("transformers", "vllm", "llamacpp")
 _NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,39}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from paddock.engines.sizing import ModelSize, count_gpus
 from paddock.engines.spec import PADDOCK_USER, PrepareSpec, ServingSpec, Workload
 from paddock.settings import Settings
-from paddock.weights import llamacpp
+from paddock.weights.convert import llamacpp
 
 
 def _slots(best_of: int) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from paddock.errors import InputError
 from paddock.settings import Settings
-from paddock.weights.architecture import Config, attention_heads, text_config
+from paddock.weights.checkpoint.architecture import Config, attention_heads, text_config
 
 GIB = 2**30
 # The rest of a GPU goes to the driver, activations and CUDA graphs.

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 from pydantic import BaseModel
 
 from paddock.engines.sizing import ModelSize
-from paddock.weights.declared import Step
+from paddock.weights.convert.engine_command import EngineCommand
 
 Dialect = Literal["vllm", "llamacpp"]
 # The user of the images in containers/.
@@ -60,7 +60,7 @@ class PrepareSpec:
     image: str
     command: tuple[str, ...] = ("paddock", "prepare")
     # A custom engine's own way to make its weights, and its own place for them.
-    step: Step | None = None
+    step: EngineCommand | None = None
     store: str | None = None
 
 

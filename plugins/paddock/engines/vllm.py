@@ -6,7 +6,7 @@ from paddock.engines.sizing import GIB, ModelSize, count_gpus
 from paddock.engines.spec import PrepareSpec, ServingSpec, Workload
 from paddock.errors import InputError
 from paddock.settings import Settings
-from paddock.weights.layout import BLOCK
+from paddock.weights.quantize.layout import BLOCK
 
 # The release whose source the tests check these flags against.
 VERSION = "0.35.0"

@@ -9,7 +9,7 @@ from paddock.gateway import calls
 from paddock.gateway.state import Gateway
 from paddock.inference.client import EngineError
 from paddock.inference.model import Model
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 
 _RANDOM = random.SystemRandom()
 

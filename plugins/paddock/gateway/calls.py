@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect
 from paddock.gateway.state import Gateway
 from paddock.inference.client import EngineError
 from paddock.inference.model import Model, Prediction
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 
 T = TypeVar("T")
 

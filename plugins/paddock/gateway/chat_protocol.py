@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from paddock.inference.model import Model
 from paddock.inference.protocol import Sampling
-from paddock.submission.conversation import Conversation, Message
-from paddock.submission.formatter import Prompt
+from paddock.prompts.conversation import Conversation, Message
+from paddock.prompts.formatter import Prompt
 from paddock.submission.schema import ONE_IS_A_LIST, Document
 
 # These change what an answer means, so to ignore them would be to answer wrongly.

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from paddock.errors import PaddockError, PermanentError
-from paddock.processes import share_cores
+from paddock.processes.daemon import share_cores
+from paddock.prompts.conversation import Conversation
+from paddock.prompts.layouts import ChatTemplateLayout
+from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.settings import Settings
-from paddock.submission.conversation import Conversation
-from paddock.submission.layouts import ChatTemplateLayout
-from paddock.submission.tokenizer import ChatTokenizer, TokenizerDefinition
 
 _BATCH_TOKENS, _BATCH_SIZE = 4096, 16
 _MAX_LENGTH = 4096

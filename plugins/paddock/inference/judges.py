@@ -10,7 +10,7 @@ from paddock.inference.client import EngineClient, EngineError
 from paddock.inference.protocol import Target
 from paddock.inference.reward import RewardModel
 from paddock.ledger.battles import Winner
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 
 _INSTRUCTIONS = (
     "You compare two replies in a chat. The user's message is a JSON object with the bot's "

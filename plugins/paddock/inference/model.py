@@ -10,11 +10,11 @@ from paddock.inference.reward import LOGPROB, RewardModel, reward_model_name
 from paddock.ledger import Ledger
 from paddock.ledger.state import Submission
 from paddock.platforms.service import Service
+from paddock.prompts.conversation import Conversation
+from paddock.prompts.formatter import Formatter, Prompt
+from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.settings import Settings
-from paddock.submission.conversation import Conversation
-from paddock.submission.formatter import Formatter, Prompt
 from paddock.submission.request import GenerationParams
-from paddock.submission.tokenizer import ChatTokenizer, TokenizerDefinition
 
 # Up to here, formatting takes less time than handing it to a thread would.
 _INLINE_CHARACTERS = 4000

@@ -7,7 +7,7 @@ import httpx
 
 from paddock.engines.spec import Dialect, ServingSpec
 from paddock.errors import InputError
-from paddock.submission.formatter import Stops
+from paddock.prompts.formatter import Stops
 from paddock.submission.request import GenerationParams
 
 Json = dict[str, Any]

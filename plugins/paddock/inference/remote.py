@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from paddock.inference.client import EngineClient, EngineError
 from paddock.inference.protocol import Completion, Target
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 
 
 @dataclass

@@ -7,8 +7,8 @@ from typing import Any
 
 from paddock.errors import PermanentError
 from paddock.inference.classifier import Classifier
+from paddock.prompts.conversation import Conversation, Message
 from paddock.settings import Settings
-from paddock.submission.conversation import Conversation, Message
 
 LOGPROB = "logprob"
 # The most of a conversation that is read. The classifier's own limit cuts it further.

@@ -9,7 +9,7 @@ from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import LEASE_SECONDS, leasing
 from paddock.lifecycle.pod_leases import end_if_abandoned
-from paddock.weights.manifest import read_manifest
+from paddock.weights.store.manifest import read_manifest
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from paddock.ledger.runs import Run
 from paddock.lifecycle.deploying import is_ready
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import Progress
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 
 
 def stress_check(installation: Installation, run: Run) -> None:

@@ -6,12 +6,12 @@ from typing import Any
 from paddock.engines.declaration import read_declarations
 from paddock.engines.registry import get_engine
 from paddock.ledger import Ledger, open_ledger
-from paddock.platforms.kserve.cluster import Cluster
-from paddock.platforms.kserve.platform import KServePlatform
+from paddock.platforms.kubernetes.cluster import Cluster
+from paddock.platforms.kubernetes.platform import KServePlatform
 from paddock.platforms.local import LocalPlatform
 from paddock.platforms.service import Platform
 from paddock.settings import Settings, load_settings
-from paddock.weights.location import Location, open_location
+from paddock.weights.store.location import Location, open_location
 
 
 @dataclass

@@ -8,8 +8,8 @@ import time
 
 from paddock.ledger.runs import OwnershipLostError, Run
 from paddock.lifecycle.installation import Installation
-from paddock.platforms.kserve.labels import PREPARE
-from paddock.platforms.kserve.platform import find_pods, remove_uploader
+from paddock.platforms.kubernetes.labels import PREPARE
+from paddock.platforms.kubernetes.platform import find_pods, remove_uploader
 from paddock.settings import Settings
 
 _PREFIX = "pod of "

@@ -17,16 +17,16 @@ from paddock.lifecycle.deploying import service_for
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import Progress
+from paddock.prompts.formatter import Formatter
+from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.settings import Settings
-from paddock.submission.formatter import Formatter
 from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
-from paddock.submission.tokenizer import ChatTokenizer, TokenizerDefinition
-from paddock.weights.architecture import attention_heads, context_length
-from paddock.weights.manifest import read_manifest
-from paddock.weights.plan import Plan, make_plan
+from paddock.weights.checkpoint.architecture import attention_heads, context_length
+from paddock.weights.plan import WeightsPlan, make_plan
 from paddock.weights.prepare import prepare
-from paddock.weights.source import fetch_tokenizer
+from paddock.weights.source.find import fetch_tokenizer
+from paddock.weights.store.manifest import read_manifest
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ logger = logging.getLogger(__name__)
 class Job:
     """Weights that have yet to be written."""
 
-    plan: Plan
+    plan: WeightsPlan
     uri: str
     spec: PrepareSpec
 
@@ -46,7 +46,7 @@ def read_tokenizer(request: Request, revision: str, settings: Settings) -> Token
         return TokenizerDefinition.read(Path(folder))
 
 
-def plan_weights(request: Request, revision: str, settings: Settings) -> Plan:
+def plan_weights(request: Request, revision: str, settings: Settings) -> WeightsPlan:
     engine = get_engine(request.engine or settings.default_engine, settings)
     plan = make_plan(
         request.model_repo,
@@ -65,7 +65,7 @@ def plan_weights(request: Request, revision: str, settings: Settings) -> Plan:
     return plan
 
 
-def checkpoint_facts(plan: Plan) -> Json:
+def checkpoint_facts(plan: WeightsPlan) -> Json:
     checkpoint, config = plan.checkpoint, plan.checkpoint.config
     return {
         "architecture": checkpoint.architecture,
@@ -77,7 +77,7 @@ def checkpoint_facts(plan: Plan) -> Json:
     }
 
 
-def _inspect(installation: Installation, run: Run, submission: Submission) -> Plan:
+def _inspect(installation: Installation, run: Run, submission: Submission) -> WeightsPlan:
     """Every check that needs no weights, including a trial of the formatter."""
     ledger, request = installation.ledger, submission.request
     plan = plan_weights(request, submission.revision or request.revision, installation.settings)

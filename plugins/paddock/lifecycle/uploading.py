@@ -13,12 +13,12 @@ from paddock.ledger.state import Submission
 from paddock.lifecycle import pod_leases
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.preparing import Job, begin, record_artifact
-from paddock.platforms.kserve import labels, manifests
-from paddock.platforms.kserve.cluster import PODS, Json
-from paddock.platforms.kserve.diagnosis import Verdict, judge_upload, started_containers
-from paddock.platforms.kserve.logs import LogReader
-from paddock.platforms.kserve.patches import read_patch
-from paddock.platforms.kserve.platform import last_lines, remove_uploader
+from paddock.platforms.kubernetes import labels, manifests
+from paddock.platforms.kubernetes.cluster import PODS, Json
+from paddock.platforms.kubernetes.diagnosis import Verdict, judge_upload, started_containers
+from paddock.platforms.kubernetes.logs import LogReader
+from paddock.platforms.kubernetes.patches import read_patch
+from paddock.platforms.kubernetes.platform import last_lines, remove_uploader
 from paddock.redaction import redact
 
 logger = logging.getLogger(__name__)

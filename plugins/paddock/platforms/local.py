@@ -17,9 +17,9 @@ from pydantic import BaseModel
 from paddock.errors import ConflictError
 from paddock.files import write_private
 from paddock.platforms.service import Listed, Observation, Service
-from paddock.processes import Daemon, port_is_free
-from paddock.weights.location import Location
-from paddock.weights.programs import environment_without_secrets, find_program, python_path
+from paddock.processes.daemon import Daemon, port_is_free
+from paddock.processes.programs import environment_without_secrets, find_program, python_path
+from paddock.weights.store.location import Location
 
 # Below the ports that systems give to outgoing connections, since a server binds its port late.
 _PORTS = range(20000, 30000)

@@ -1,1 +1,1 @@
-"""What a developer submits: the request, its names, and the prompts that it yields."""
+"""What a developer submits: the request and its names."""

@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
-from paddock.weights.declared import is_declared
-from paddock.weights.folder import FolderLocation
-from paddock.weights.location import Location
-from paddock.weights.manifest import MANIFEST, Manifest, parse_manifest, read_manifest
-from paddock.weights.plan import Plan
-from paddock.weights.reader import File
+from paddock.weights.convert.engine_command import is_declared
+from paddock.weights.plan import WeightsPlan
+from paddock.weights.store.folder import FolderLocation
+from paddock.weights.store.location import Location
+from paddock.weights.store.manifest import MANIFEST, Manifest, parse_manifest, read_manifest
+from paddock.weights.store.reader import File
 
 if TYPE_CHECKING:
-    from paddock.weights.hub import HubRepo
+    from paddock.weights.source.hub import HubRepo
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ def mirror_name(org: str, source: str, mode: str) -> str:
 
 
 def _read_mirror(name: str) -> "tuple[HubRepo | None, Manifest | None]":
-    from paddock.weights.hub import HubRepo
-    from paddock.weights.hub_refusals import RepoUnavailableError
+    from paddock.weights.source.hub import HubRepo
+    from paddock.weights.source.hub_refusals import RepoUnavailableError
 
     try:
         repo = HubRepo(name)
@@ -45,7 +45,7 @@ def _read_mirror(name: str) -> "tuple[HubRepo | None, Manifest | None]":
     return repo, parse_manifest(repo.read_range(file, 0, file.size), repo.describe(MANIFEST))
 
 
-def find_mirrored(plan: Plan, settings: Settings) -> "tuple[HubRepo, Manifest] | None":
+def find_mirrored(plan: WeightsPlan, settings: Settings) -> "tuple[HubRepo, Manifest] | None":
     """A mirror of exactly this plan. Any doubt only means that the work is done afresh."""
     if not settings.mirror_org or plan.commit is None or plan.quantization_mode == "none":
         return None
@@ -114,7 +114,7 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
 
 @contextlib.contextmanager
 def _on_disk(artifact: Location, settings: Settings) -> Iterator[Path]:
-    from paddock.weights.scratch import scratch_folder
+    from paddock.weights.store.scratch import scratch_folder
 
     if isinstance(artifact, FolderLocation):
         yield artifact.path
@@ -130,7 +130,7 @@ def _push(
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
     from huggingface_hub.errors import HfHubHTTPError
 
-    from paddock.weights.hub import endpoint
+    from paddock.weights.source.hub import endpoint
 
     api = HfApi(endpoint=endpoint())
     try:

@@ -8,13 +8,14 @@ from typing import Literal
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
-from paddock.weights import contents, llamacpp
-from paddock.weights.checkpoint import Checkpoint, read_checkpoint
-from paddock.weights.declared import is_declared
-from paddock.weights.layout import find_layout
-from paddock.weights.manifest import FORMAT_VERSION, Recipe
-from paddock.weights.repo import Repo
-from paddock.weights.source import open_base, open_source
+from paddock.weights.checkpoint import contents
+from paddock.weights.checkpoint.read import Checkpoint, read_checkpoint
+from paddock.weights.convert import llamacpp
+from paddock.weights.convert.engine_command import is_declared
+from paddock.weights.quantize.layout import find_layout
+from paddock.weights.source.find import open_base, open_source
+from paddock.weights.source.repo import Repo
+from paddock.weights.store.manifest import FORMAT_VERSION, Recipe
 
 # Each weight format's modes. `auto` picks the first.
 MODES = {"safetensors": ("fp8", "fp8_block", "none"), "gguf": ("q8_0", "q4_k_m", "none")}
@@ -24,7 +25,7 @@ _NEVER_FP8 = ("gpt2", "openai-gpt", "gpt_oss")
 
 
 @dataclass(frozen=True)
-class Plan:
+class WeightsPlan:
     key: str
     source: str
     commit: str | None
@@ -54,7 +55,7 @@ def make_plan(
     mode: str = "auto",
     weight_format: str = "safetensors",
     settings: Settings,
-) -> Plan:
+) -> WeightsPlan:
     """Check a model from its config and headers. Text is a repo's name; a `Path` is a folder."""
     _check_mode(mode, weight_format)
     repo = open_source(source, revision, settings)
@@ -63,7 +64,7 @@ def make_plan(
         base = open_base(repo, settings, may_be_folder=isinstance(source, Path))
     checkpoint = read_checkpoint(base or repo, repo if base else None)
     recipe = _choose_recipe(checkpoint, mode, weight_format, settings)
-    return Plan(
+    return WeightsPlan(
         key=_key(checkpoint, recipe),
         source=repo.label,
         commit=repo.commit,

@@ -11,14 +11,14 @@ from pydantic import BaseModel, ConfigDict
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
-from paddock.weights.declared import Step
-from paddock.weights.journal import JOURNAL, Journal
-from paddock.weights.location import Location
-from paddock.weights.manifest import Manifest, read_manifest
+from paddock.weights.convert.engine_command import EngineCommand
 from paddock.weights.mirror import find_mirrored
-from paddock.weights.plan import Plan, needs_loading
+from paddock.weights.plan import WeightsPlan, needs_loading
 from paddock.weights.progress import Progress, human_bytes
-from paddock.weights.stream import Job, copy_job, stream
+from paddock.weights.store.journal import JOURNAL, Journal
+from paddock.weights.store.location import Location
+from paddock.weights.store.manifest import Manifest, read_manifest
+from paddock.weights.store.stream import Job, copy_job, stream
 
 log = logging.getLogger(__name__)
 
@@ -49,13 +49,13 @@ class _Work(NamedTuple):
 
 
 def prepare(
-    plan: Plan,
+    plan: WeightsPlan,
     dest: Location,
     *,
     settings: Settings,
     installation: str | None = None,
     progress: Callable[[int, int], None] | None = None,
-    step: Step | Path | None = None,
+    step: EngineCommand | Path | None = None,
 ) -> Prepared:
     """`progress` gets the bytes done and their total. Its exception stops the work.
 
@@ -112,7 +112,7 @@ def _is_whole(manifest: Manifest, dest: Location) -> bool:
 
 @contextlib.contextmanager
 def _work(
-    plan: Plan, step: Step | Path | None, settings: Settings, meter: Progress
+    plan: WeightsPlan, step: EngineCommand | Path | None, settings: Settings, meter: Progress
 ) -> Iterator[_Work]:
     if mirrored := find_mirrored(plan, settings):
         repo, manifest = mirrored
@@ -122,7 +122,8 @@ def _work(
         return
 
     # These bring in numpy, which a cache hit can do without.
-    from paddock.weights import foreign, library, outputs
+    from paddock.weights.convert import foreign
+    from paddock.weights.quantize import library, outputs
 
     if plan.recipe.weight_format != "safetensors":
         with foreign.convert(plan, step, settings, meter) as jobs:
@@ -161,7 +162,7 @@ def _write(work: _Work, dest: Location, journal: Journal, meter: Progress) -> tu
     return work.bytes_read or to_read, sum(job.size for job in jobs)
 
 
-def _manifest(plan: Plan, installation: str | None, mode: str, journal: Journal) -> Manifest:
+def _manifest(plan: WeightsPlan, installation: str | None, mode: str, journal: Journal) -> Manifest:
     return Manifest(
         key=plan.key,
         installation=installation,

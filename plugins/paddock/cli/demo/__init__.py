@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from paddock.cli.output import JsonFlag, err, print_json
-from paddock.processes import port_is_free
+from paddock.processes.daemon import port_is_free
 from paddock.settings import load_settings
 
 

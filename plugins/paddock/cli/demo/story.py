@@ -10,7 +10,7 @@ from paddock.cli.stack.access import Access
 from paddock.cli.watching import require_deployed, watch
 from paddock.errors import PaddockError
 from paddock.gateway.airflow_api import AirflowApi
-from paddock.submission.conversation import Conversation, Message
+from paddock.prompts.conversation import Conversation, Message
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"

@@ -7,9 +7,9 @@ from paddock.cli.doctor.services import sample_service
 from paddock.engines.registry import get_engine
 from paddock.errors import PaddockError
 from paddock.lifecycle.installation import Installation
-from paddock.platforms.kserve import manifests
-from paddock.platforms.kserve.cluster import PODS, RBAC_HINT, SERVICES, Cluster, Json
-from paddock.platforms.kserve.patches import read_patch
+from paddock.platforms.kubernetes import manifests
+from paddock.platforms.kubernetes.cluster import PODS, RBAC_HINT, SERVICES, Cluster, Json
+from paddock.platforms.kubernetes.patches import read_patch
 from paddock.settings import Settings
 from paddock.submission.names import MAX_SERVICE_NAME_LENGTH
 

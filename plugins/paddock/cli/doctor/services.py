@@ -14,12 +14,12 @@ from paddock.errors import PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.lifecycle.installation import Installation
-from paddock.platforms.kserve import POOL
+from paddock.platforms.kubernetes import POOL
 from paddock.platforms.service import Service
 from paddock.settings import Settings
-from paddock.weights import llamacpp
-from paddock.weights.hub import authorization, endpoint, is_offline
-from paddock.weights.location import Location
+from paddock.weights.convert import llamacpp
+from paddock.weights.source.hub import authorization, endpoint, is_offline
+from paddock.weights.store.location import Location
 
 
 def examine(installation: Installation) -> Iterator[Finding]:

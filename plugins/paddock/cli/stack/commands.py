@@ -10,7 +10,7 @@ from paddock.cli.output import JsonFlag, out, print_json
 from paddock.cli.stack.access import Access
 from paddock.errors import InputError
 from paddock.gateway.pages.link import sign_in_link
-from paddock.processes import port_is_free
+from paddock.processes.daemon import port_is_free
 from paddock.settings import Settings, load_settings
 
 

@@ -21,7 +21,7 @@ from paddock.gateway.airflow_api import AirflowApi, AirflowError
 from paddock.lifecycle.deploying import revive
 from paddock.lifecycle.installation import Installation
 from paddock.platforms.local import LocalPlatform
-from paddock.processes import Daemon, port_is_free
+from paddock.processes.daemon import Daemon, port_is_free
 from paddock.settings import Settings
 
 logger = logging.getLogger(__name__)

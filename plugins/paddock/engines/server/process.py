@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paddock.errors import InputError, PermanentError
-from paddock.processes import share_cores
+from paddock.processes.daemon import share_cores
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

@@ -6,11 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from paddock.errors import PaddockError
 from paddock.lifecycle.preparing import read_tokenizer
+from paddock.prompts.conversation import Conversation
+from paddock.prompts.formatter import Formatter, Prompt
+from paddock.prompts.tokenizer import ChatTokenizer
 from paddock.settings import Settings
-from paddock.submission.conversation import Conversation
-from paddock.submission.formatter import Formatter, Prompt
 from paddock.submission.request import Request
-from paddock.submission.tokenizer import ChatTokenizer
 
 # A large tokenizer takes over 100 MB once it is loaded.
 MOST_TOKENIZERS = 4

@@ -16,8 +16,8 @@ from paddock.gateway.pages.rendering import redirect, render
 from paddock.gateway.pages.session import Developer, Posted
 from paddock.gateway.state import Current, Gateway
 from paddock.lifecycle.admission import admit
+from paddock.prompts.conversation import Conversation
 from paddock.redaction import redact
-from paddock.submission.conversation import Conversation
 from paddock.submission.request import FormatterName, QuantizationMode
 from paddock.submission.schema import FieldError
 

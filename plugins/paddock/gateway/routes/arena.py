@@ -16,8 +16,8 @@ from paddock.inference.judges import EndpointJudge, Judge, RewardJudge
 from paddock.inference.protocol import Target
 from paddock.ledger.battles import Winner
 from paddock.ledger.record import Record
-from paddock.lifecycle.sweep.plan import Plan
-from paddock.submission.conversation import Conversation
+from paddock.lifecycle.sweep.plan import SweepPlan
+from paddock.prompts.conversation import Conversation
 from paddock.submission.request import Label, RepoName
 from paddock.submission.schema import Document, FieldError
 
@@ -36,7 +36,7 @@ class Sweep(BaseModel):
     run_id: str
     # The run's state in Airflow.
     state: str
-    plan: Plan | None = None
+    plan: SweepPlan | None = None
 
 
 class Imported(BaseModel):
@@ -100,7 +100,9 @@ def show_sweep(run_id: str, gateway: Current, _: Admin) -> Sweep:
     """A sweep of the last week: its state, its plan, and each action's outcome."""
     state = gateway.airflow.run_state("paddock_sweep", run_id)
     stored = gateway.ledger.sweeps.get(run_id)
-    return Sweep(run_id=run_id, state=state, plan=Plan.model_validate(stored) if stored else None)
+    return Sweep(
+        run_id=run_id, state=state, plan=SweepPlan.model_validate(stored) if stored else None
+    )
 
 
 def _import(gateway: Gateway, data: bytes, name: str, voter: str) -> Imported:

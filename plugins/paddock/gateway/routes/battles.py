@@ -9,7 +9,7 @@ from paddock.gateway.bodies import Body, documented
 from paddock.gateway.records import Page, Paging, records
 from paddock.gateway.state import Current
 from paddock.ledger.battles import Vote, Winner
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 from paddock.submission.schema import Document
 
 router = APIRouter(tags=["Battles"])

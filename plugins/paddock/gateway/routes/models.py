@@ -12,7 +12,7 @@ from paddock.gateway.records import Page, Paging, record, records
 from paddock.gateway.state import Current
 from paddock.ledger.record import Record
 from paddock.ledger.state import iso_time
-from paddock.submission.conversation import Conversation
+from paddock.prompts.conversation import Conversation
 from paddock.submission.request import Request as SubmissionRequest
 
 router = APIRouter(prefix="/models", tags=["Models"])

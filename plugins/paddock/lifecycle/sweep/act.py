@@ -11,7 +11,7 @@ from paddock.lifecycle import artifacts, deploying, retiring
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import describe
-from paddock.lifecycle.sweep.plan import Action, Kind, Plan
+from paddock.lifecycle.sweep.plan import Action, Kind, SweepPlan
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ _STEPS: dict[Kind, Callable[[Installation, Action], bool]] = {
 }
 
 
-def carry_out(installation: Installation, plan: Plan) -> None:
+def carry_out(installation: Installation, plan: SweepPlan) -> None:
     """Fills in each action's outcome. A second call tries only those that failed."""
     is_stale = time.time() - plan.time > _VERDICT_SECONDS
 

@@ -51,7 +51,7 @@ class Evidence(BaseModel):
     bound: float | None
 
 
-class Plan(BaseModel):
+class SweepPlan(BaseModel):
     time: float
     dry_run: bool
     models: list[Evidence]
@@ -133,7 +133,7 @@ def make_plan(
     *,
     grace_hours: float,
     dry_run: bool,
-) -> Plan:
+) -> SweepPlan:
     losers = {verdict.name: verdict.reason for verdict in verdicts if verdict.retire}
     unfinished = {artifact.uri for artifact in seen.artifacts if not artifact.complete}
     actions: list[Action] = []
@@ -151,7 +151,7 @@ def make_plan(
     actions += _for_artifacts(seen, strangers)
     if (more := len(strangers) - _MAX_STRANGERS) > 0:
         strangers[_MAX_STRANGERS:] = [f"{more} more"]
-    return Plan(
+    return SweepPlan(
         time=seen.time,
         dry_run=dry_run,
         models=[_evidence(verdict, ratings.get(verdict.name)) for verdict in verdicts],

@@ -8,7 +8,7 @@ from paddock.ledger.ratings import Point
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.act import carry_out
-from paddock.lifecycle.sweep.plan import Plan, make_plan
+from paddock.lifecycle.sweep.plan import SweepPlan, make_plan
 from paddock.lifecycle.sweep.survey import RunState, survey
 
 logger = logging.getLogger(__name__)
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 def plan_sweep(
     installation: Installation, run_id: str, run_state: Callable[[str], RunState], dry_run: bool
-) -> Plan:
+) -> SweepPlan:
     ledger, settings = installation.ledger, installation.settings
     seen, standings = survey(installation, run_state), Standings.read(ledger)
     verdicts = standings.judge(seen.with_status("deployed"), settings).verdicts
@@ -38,12 +38,12 @@ def plan_sweep(
     return plan
 
 
-def act_on_plan(installation: Installation, run_id: str) -> Plan:
+def act_on_plan(installation: Installation, run_id: str) -> SweepPlan:
     """Raises at the end, when all that could be done is done, if anything failed."""
     ledger = installation.ledger
     if (stored := ledger.sweeps.get(run_id)) is None:
         raise PermanentError("This sweep has no plan.", "Trigger a new sweep.")
-    plan = Plan.model_validate(stored)
+    plan = SweepPlan.model_validate(stored)
     if plan.dry_run:
         logger.info("This is a dry run, so nothing is changed")
         return plan

@@ -1,0 +1,1 @@
+"""Child processes: those that outlive their starter, and those that must not."""

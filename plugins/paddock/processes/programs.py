@@ -1,0 +1,94 @@
+"""Find other programs, and run them to their end."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from paddock.errors import PaddockError, PermanentError
+from paddock.redaction import is_secret, redact
+
+_KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+
+
+def search_path() -> str:
+    """A virtual environment's programs count, whether or not it has been activated."""
+    return os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+
+
+def python_path() -> str:
+    """Airflow puts its plugins folder on this process's path, which a child does not inherit."""
+    root = Path(__file__).parents[2]
+    extra = [] if root.name in ("site-packages", "dist-packages") else [str(root)]
+    return os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *extra]))
+
+
+def find_program(name: str, hint: str | None) -> str:
+    if (found := shutil.which(name, path=search_path())) is None:
+        raise PermanentError(f"`{name}` is not installed here.", hint)
+    return str(Path(found).absolute())
+
+
+def environment_without_secrets() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if not (is_secret(name) or name.startswith(("AIRFLOW", "_AIRFLOW", "PADDOCK_")))
+    }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    last_lines: list[str]
+
+
+def run_program(
+    command: Sequence[str | Path],
+    folder: Path,
+    environment: Mapping[str, str],
+    tick: Callable[[], None],
+    show: Callable[[str], object] = lambda line: None,
+) -> Outcome:
+    """Nothing that it has started outlives this call, or this process."""
+    last: deque[str] = deque(maxlen=40)
+    watched = [sys.executable, "-I", "-S", Path(__file__).with_name("die_with_parent.py"), *command]
+    with (
+        tempfile.NamedTemporaryFile(dir=folder, suffix=".log") as output,
+        Path(output.name).open(errors="replace") as printed,
+        subprocess.Popen(
+            watched,
+            cwd=folder,
+            env={**environment, "PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        ) as child,
+    ):
+        try:
+            rest, status = "", None
+            while status is None:
+                tick()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    status = child.wait(0.2)
+                *lines, rest = (rest + printed.read() + "\n" * (status is not None)).split("\n")
+                for line in filter(str.strip, lines):
+                    last.append(redact(line)[:500])
+                    show(last[-1])
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
+    if status in _KILLED:
+        raise PaddockError(
+            f"`{Path(command[0]).name}` was killed, most likely for lack of memory.",
+            "Prepare the model where there is more of it.",
+        )
+    return Outcome(status, list(last))

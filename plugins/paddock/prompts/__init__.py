@@ -1,0 +1,1 @@
+"""Turn a conversation into the token ids that a model sees."""

@@ -1,0 +1,1 @@
+"""Make weights in an engine's own format, with another program."""

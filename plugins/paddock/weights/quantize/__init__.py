@@ -1,0 +1,1 @@
+"""Make safetensors weights smaller."""

@@ -1,0 +1,196 @@
+"""The process that loads a whole model. `library` starts it on a scratch folder.
+
+The folder holds `task.json`, `model/` and perhaps `adapter/`, and gets `answer.json`.
+"""
+
+import json
+import os
+import pickle
+import sys
+import threading
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from paddock.errors import InputError, PaddockError, PermanentError
+from paddock.weights.checkpoint import contents
+from paddock.weights.checkpoint.architecture import text_config
+from paddock.weights.checkpoint.read import read_weights
+from paddock.weights.quantize.layout import (
+    Layout,
+    find_layout,
+    fits,
+    ignore_list,
+    stays_in_full_precision,
+)
+from paddock.weights.quantize.recipe import SCHEMES
+from paddock.weights.quantize.shard import must_be_finite, not_finite
+from paddock.weights.source.repo import FolderRepo
+
+_SHARD_SIZE = "5GB"
+
+
+def run(scratch: Path, task: dict[str, Any]) -> dict[str, Any]:
+    folder, mode = scratch / "model", task["mode"]
+    answer: dict[str, Any] = {"vocab_size": None, "untied": False, "ignore": []}
+    _check_files(folder, task["model"])
+    if task["rewrite"]:
+        model = _load(folder, task["model"])
+        if (scratch / "adapter").exists():
+            _check_files(scratch / "adapter", task["label"])
+            model, answer["vocab_size"] = _merge(model, scratch / "adapter", task["label"])
+        head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
+        if head.weight.data_ptr() != embeddings.weight.data_ptr():
+            model.config.tie_word_embeddings, answer["untied"] = False, True
+        folder = scratch / "plain"
+        model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
+        del model
+    if mode:
+        layout = find_layout(read_weights(FolderRepo(folder)).tensors.values(), mode)
+        if layout.quantized or layout.unknown:
+            source, folder = folder, scratch / "quantized"
+            if layout.unknown:
+                answer["ignore"] = _quantize_modules(source, folder, mode, task["model"])
+            else:
+                answer["ignore"] = _quantize_tensors(source, folder, mode, layout)
+    return {**answer, "folder": str(folder)}
+
+
+def _check_files(folder: Path, label: str) -> None:
+    """These faults would show later too, but under the names of the converted files."""
+    from safetensors.torch import load_file
+
+    for path in sorted([*folder.rglob("*.bin"), *folder.rglob("*.safetensors")]):
+        where = f"{path.relative_to(folder)} in {label}"
+        tensors = _unpickled(path, where) if path.suffix == ".bin" else load_file(path)
+        for name, tensor in tensors.items():
+            wide = tensor.is_floating_point() and tensor.element_size() > 1
+            checked = wide and tensor.numel() and must_be_finite(name, tensor.ndim)
+            if checked and not all(bound.isfinite() for bound in tensor.aminmax()):
+                raise not_finite(name, where)
+
+
+def _unpickled(path: Path, where: str) -> dict[str, Any]:
+    import torch
+
+    try:
+        found = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError:
+        raise InputError(
+            f"{where} holds more than tensors, and loading it could run code.",
+            "Save the model as safetensors.",
+        ) from None
+    except (RuntimeError, EOFError, OSError) as error:
+        raise InputError(f"{where} is truncated or damaged: {error}") from None
+    if not isinstance(found, dict):
+        raise InputError(f"{where} does not hold tensors by name.", "Save it with transformers.")
+    return {str(name): value for name, value in found.items() if torch.is_tensor(value)}
+
+
+def _load(folder: Path, label: str) -> Any:
+    import transformers
+
+    config = json.loads((folder / contents.CONFIG).read_bytes())
+    # The auto class would load only the language part of some multimodal models.
+    named = (config.get("architectures") or [""])[0]
+    loader = getattr(transformers, named, None) or transformers.AutoModelForCausalLM
+    model, report = loader.from_pretrained(
+        folder, dtype="auto", trust_remote_code=False, weights_only=True, output_loading_info=True
+    )
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(
+            f"The weights in {label} lack {missing[0]} ({len(missing)} missing in all), "
+            f"which {contents.CONFIG} calls for."
+        )
+    # The source's own file is what gets stored, and saving this one fails on harmless mistakes.
+    model.generation_config = transformers.GenerationConfig()
+    return model
+
+
+def _merge(model: Any, adapter: Path, label: str) -> tuple[Any, int | None]:
+    """Return the merged model, and its vocabulary's size if the adapter changed that."""
+    from peft import LoraConfig, get_peft_model, load_peft_weights
+
+    weights = load_peft_weights(str(adapter), device="cpu")
+    where = f"{next(adapter.glob('adapter_model.*')).name} in {label}"
+    saved = {
+        name: len(tensor)
+        for name, tensor in weights.items()
+        if name.replace(".base_layer", "").endswith(("embed_tokens.weight", "lm_head.weight"))
+    }
+    size = max(saved.values(), default=None)
+    if size == text_config(model.config.to_dict()).get("vocab_size"):
+        size = None
+    if size:
+        model.resize_token_embeddings(size, mean_resizing=False)
+    config = LoraConfig.from_pretrained(str(adapter))
+    # peft imports the module that these name, and neither matters to a merge.
+    config.megatron_config = config.auto_mapping = None
+    config.inference_mode, config.lora_dropout = True, 0.0
+    try:
+        wrapped = get_peft_model(model, config)
+        unused = wrapped.load_adapter(str(adapter), "default", torch_device="cpu").unexpected_keys
+    except (ValueError, RuntimeError, KeyError) as error:
+        raise InputError(f"{where} does not fit its base model: {str(error)[:500]}") from None
+    if unused:
+        raise InputError(f"{where} does not fit its base model, which has no {unused[0]}.")
+    return wrapped.merge_and_unload(), size
+
+
+def _quantize_tensors(source: Path, target: Path, mode: str, layout: Layout) -> list[str]:
+    """A known layout needs no model, and keeps its tensors' names this way."""
+    from llmcompressor import model_free_ptq
+
+    tensors = read_weights(FolderRepo(source)).tensors.values()
+    kept = [t.module for t in tensors if t.leaf == "weight" and t.name not in layout.quantized]
+    model_free_ptq(source, target, scheme=SCHEMES[mode], ignore=kept)
+    return layout.ignore
+
+
+def _quantize_modules(source: Path, target: Path, mode: str, label: str) -> list[str]:
+    import torch
+    from llmcompressor import oneshot
+    from llmcompressor.modifiers.quantization import QuantizationModifier
+
+    model = _load(source, label)
+    kept = [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear)
+        and (
+            stays_in_full_precision(name)
+            or module is model.get_output_embeddings()
+            or not fits(mode, name, tuple(module.weight.shape))
+        )
+    ]
+    recipe = QuantizationModifier(targets="Linear", scheme=SCHEMES[mode], ignore=kept)
+    oneshot(model=model, recipe=recipe)
+    model.save_pretrained(target, max_shard_size=_SHARD_SIZE)
+    saved = json.loads((target / contents.CONFIG).read_bytes()).get("quantization_config", {})
+    # Engines match the names in the files, and transformers matches those of its modules.
+    return ignore_list([*kept, *saved.get("ignore", ())])
+
+
+def _exit_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+def main(scratch: Path) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    task = json.loads((scratch / "task.json").read_bytes())
+    try:
+        answer = run(scratch, task)
+    except Exception as error:
+        if not isinstance(error, PaddockError):
+            cause = f"{type(error).__name__}: {str(error)[:1000]}"
+            error = PermanentError(f"Cannot convert {task['label']}: {cause}")
+        failure = {"message": error.message, "hint": error.hint}
+        answer = {"error": {**failure, "bad_input": isinstance(error, InputError)}}
+        # Printed too, for the case that a full disk refuses the answer.
+        print(error.message, flush=True)
+    (scratch / "answer.json").write_text(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,99 @@
+"""The files of an artifact, each as a job that makes it."""
+
+from paddock.files import decode
+from paddock.weights.checkpoint import contents
+from paddock.weights.checkpoint.architecture import Config
+from paddock.weights.checkpoint.header import Tensor
+from paddock.weights.checkpoint.read import Weights
+from paddock.weights.quantize.fp8_cuda import choose_kernel
+from paddock.weights.quantize.layout import find_layout
+from paddock.weights.quantize.recipe import quantization_config, recipe_yaml, to_json, untied
+from paddock.weights.quantize.shard import UNEDITED, Edits, shard_job
+from paddock.weights.source.find import Companions
+from paddock.weights.store.reader import File, Reader
+from paddock.weights.store.stream import Job, copy_job, literal_job
+
+_SAMPLE_BYTES = 16384
+_MODEL_DOCUMENTS = (
+    contents.CONFIG,
+    contents.INDEX,
+    contents.PICKLE_INDEX,
+    contents.ADAPTER_CONFIG,
+    *contents.QUANTIZATION_CONFIGS,
+)
+
+
+def loadable(reader: Reader, file: File) -> Job:
+    """An exact copy, except of a config or an index that is not the UTF-8 that loaders demand."""
+    if file.name in _MODEL_DOCUMENTS:
+        data = reader.read_document(file)
+        text = decode(data, reader.describe(file.name)).encode()
+        if text != data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"):
+            return literal_job(file.name, text)
+    return copy_job(reader, file)
+
+
+def with_companions(jobs: list[Job], companions: Companions) -> list[Job]:
+    """The small files go first: they are quick, and show early that the store can be written."""
+    made = {job.name for job in jobs}
+    return [*(loadable(*entry) for name, entry in companions.items() if name not in made), *jobs]
+
+
+def copied(weights: Weights) -> list[Job]:
+    jobs = [shard_job(weights.repo, shard, UNEDITED) for shard in weights.shards]
+    jobs = jobs or [copy_job(weights.repo, file) for file in weights.files]
+    if weights.index:
+        return [loadable(weights.repo, weights.index), *jobs]
+    return [*index_jobs(weights), *jobs]
+
+
+def quantized(weights: Weights, config: Config) -> list[Job]:
+    """FP8 on the fly."""
+    layout = find_layout(weights.tensors.values(), "fp8")
+    return _rewritten(weights, config, "fp8", layout.ignore, layout.quantized)
+
+
+def described(weights: Weights, config: Config, mode: str, ignore: list[str]) -> list[Job]:
+    """Weights that llmcompressor has quantized, under the same configs as our own."""
+    return _rewritten(weights, config, mode, ignore, frozenset())
+
+
+def _rewritten(
+    weights: Weights, config: Config, mode: str, ignore: list[str], names: frozenset[str]
+) -> list[Job]:
+    dropped: frozenset[str] = frozenset()
+    if pair := weights.tied_pair(config):
+        # Engines stumble over a second copy. A head that differs was trained on its own, and
+        # transformers then keeps it, so the config is corrected for the engines that would not.
+        if _sample(weights, pair[0]) == _sample(weights, pair[1]):
+            dropped = frozenset([pair[0].name])
+        else:
+            config = untied(config)
+    edits = Edits(names, dropped, choose_kernel()) if names else Edits(dropped=dropped)
+    config = {**config, "quantization_config": quantization_config(mode, ignore)}
+    return [
+        literal_job(contents.CONFIG, to_json(config)),
+        literal_job("recipe.yaml", recipe_yaml(mode, ignore)),
+        *index_jobs(weights, edits),
+        *(shard_job(weights.repo, shard, edits) for shard in weights.shards if edits.apply(shard)),
+    ]
+
+
+def _sample(weights: Weights, tensor: Tensor) -> list[bytes]:
+    """The start, the middle and the end, where added tokens are. Headers precede any data."""
+    file = next(shard.file for shard in weights.shards if tensor in shard.tensors)
+    length = min(_SAMPLE_BYTES, tensor.size)
+    offsets = ((tensor.size - length) * step // 2 for step in range(3))
+    return [weights.repo.read_range(file, tensor.start + offset, length) for offset in offsets]
+
+
+def index_jobs(weights: Weights, edits: Edits = UNEDITED) -> list[Job]:
+    """Loaders find any safetensors file but `model.safetensors` only through an index."""
+    if [shard.file.name for shard in weights.shards] in ([], ["model.safetensors"]):
+        return []
+    placed = [(tensor, s.file.name) for s in weights.shards for tensor in edits.apply(s)]
+    index = {
+        "metadata": {"total_size": sum(tensor.size for tensor, _ in placed)},
+        "weight_map": dict(sorted((tensor.name, home) for tensor, home in placed)),
+    }
+    return [literal_job(contents.INDEX, to_json(index))]

@@ -1,0 +1,1 @@
+"""Where a submitted model's files are: a Hub repo or a folder."""

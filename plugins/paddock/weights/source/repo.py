@@ -1,0 +1,74 @@
+"""A model's files at one fixed state, and the folder kind of that."""
+
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+
+from paddock.errors import InputError, PaddockError
+from paddock.weights.store.reader import File, Reader
+
+
+class Repo(Reader):
+    commit: str | None = None
+    names: frozenset[str]
+
+    @abstractmethod
+    def files(self, names: Iterable[str]) -> list[File]:
+        """The sizes and checksums of files that are among `names`."""
+
+    def file(self, name: str) -> File:
+        return self.files([name])[0]
+
+
+def local_threads() -> int:
+    """Past eight, threads spend their time waiting for the interpreter's lock."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 2, 8)
+
+
+def read_local(path: Path, file: File, start: int, buffer: memoryview) -> None:
+    try:
+        with path.open("rb") as opened:
+            opened.seek(start)
+            count = opened.readinto(buffer)
+            now = os.fstat(opened.fileno())
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    touched = file.modified_ns not in (None, now.st_mtime_ns)
+    if count != len(buffer) or now.st_size != file.size or touched:
+        raise PaddockError(
+            f"{path} changed while it was being read.", "Try again once it is fully written."
+        )
+
+
+class FolderRepo(Repo):
+    def __init__(self, path: Path, label: str | None = None) -> None:
+        if not path.is_dir():
+            problem = "is a file, not a model's folder" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}.", "Name the folder that holds config.json.")
+        self.path = path.resolve()
+        self.label = label or str(self.path)
+        self.parallel_reads = local_threads()
+        try:
+            # One level down holds extra chat templates, and the shards of a few checkpoints.
+            found = [*self.path.iterdir(), *self.path.glob("[!.]*/*")]
+        except OSError as error:
+            raise InputError(f"Cannot list {path}: {error.strerror}.") from error
+        self.names = frozenset(
+            entry.relative_to(self.path).as_posix() for entry in found if not entry.is_dir()
+        )
+
+    def files(self, names: Iterable[str]) -> list[File]:
+        return [self._stat(name) for name in names]
+
+    def _stat(self, name: str) -> File:
+        try:
+            status = (self.path / name).stat()
+        except OSError as error:
+            raise InputError(f"Cannot read {self.describe(name)}: {error.strerror}.") from error
+        return File(name, status.st_size, modified_ns=status.st_mtime_ns)
+
+    def read_into(self, file: File, start: int, buffer: memoryview, stop: threading.Event) -> None:
+        read_local(self.path / file.name, file, start, buffer)
