@@ -33,6 +33,8 @@ class _Link(socketserver.BaseRequestHandler):
                 elif mode == "drop" and not is_request:
                     break
                 proxy.pace(len(data))
+                if not is_request:
+                    proxy.count_answer(len(data))
                 sink.sendall(data)
             else:
                 sink.shutdown(socket.SHUT_WR)
@@ -53,6 +55,15 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.speaks_http, self.pace = speaks_http, pace
         # `hits` counts the pieces of traffic that have met the latest fault.
         self.mode, self.hits, self.healed = None, 0, threading.Event()
+        self.answered, self.stall_at, self._counting = 0, None, threading.Lock()
+
+    def count_answer(self, size):
+        """`answered` is the bytes that the server has sent. At `stall_at` of them, it stalls."""
+        with self._counting:
+            self.answered += size
+            if self.stall_at is not None and self.answered >= self.stall_at:
+                self.stall_at = None
+                self.spoil("stall")
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()

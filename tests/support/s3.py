@@ -18,6 +18,8 @@ from tests.support.servers import running, wait_for
 ADMIN = ("paddock-admin", "admin-secret-that-must-never-leak")
 WRITER = ("paddock-writer", "writer-secret-that-must-never-leak")
 """May read, write and list, but not create a bucket."""
+READER = ("paddock-reader", "reader-secret-that-must-never-leak")
+"""May only get objects."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def _free_ports(count):
 def seaweedfs():
     weed = program("weed")
     folder = Path(tempfile.mkdtemp(prefix="paddock-s3-"))
-    rights = {ADMIN: ["Admin", "Read", "Write", "List"], WRITER: ["Read", "Write", "List"]}
+    writing = ["Read", "Write", "List"]
+    rights = {ADMIN: ["Admin", *writing], WRITER: writing, READER: ["Read"]}
     identities = [
         {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": actions}
         for (key, secret), actions in rights.items()

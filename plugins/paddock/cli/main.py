@@ -14,6 +14,7 @@ from paddock.cli import (
     classify,
     demo,
     doctor,
+    fetch,
     prepare,
     rate,
     render,
@@ -57,6 +58,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         render.render,
         requests.prompt,
         prepare.prepare,
+        fetch.fetch,
         stress.stress,
         rate.rate,
         classify.classify,
@@ -68,6 +70,7 @@ for panel, commands in _PANELS.items():
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
 app.add_typer(battles.app, name="battles", rich_help_panel="Through the gateway")
 app.add_typer(tokens.app, name="token", rich_help_panel="Through the gateway")
+app.add_typer(fetch.cache_app, name="cache", hidden=True)
 
 
 @app.callback()

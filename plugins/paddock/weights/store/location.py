@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from paddock.errors import InputError, PermanentError
-from paddock.weights.store.manifest import MANIFEST, read_manifest
+from paddock.errors import InputError
 from paddock.weights.store.reader import Reader, stays_inside
 
 Tick = Callable[[], None]
@@ -82,19 +81,9 @@ class Location(Reader):
 
     def download(self, folder: Path) -> None:
         """Copy the artifact into `folder`, checking each file. The manifest arrives last."""
-        from paddock.weights.store.folder import FolderLocation
-        from paddock.weights.store.stream import copy_job, stream
+        from paddock.weights.store.fetch import fetch, find_artifact
 
-        manifest = read_manifest(self)
-        if manifest is None:
-            raise PermanentError(
-                f"{self.uri} holds no complete artifact: it has no {MANIFEST}.",
-                "Prepare the model again.",
-            )
-        target = FolderLocation(folder)
-        target.delete([MANIFEST])
-        stream([copy_job(self, file) for file in manifest.listing()], target)
-        target.write_bytes(MANIFEST, manifest.model_dump_json(indent=2).encode())
+        fetch(find_artifact(self), folder)
 
 
 def open_location(uri: str, s3_client: Callable[[], Any] | None = None) -> Location:
