@@ -4,6 +4,7 @@ import pytest
 
 from paddock.cli.doctor import cluster, services
 from paddock.lifecycle.installation import Installation
+from paddock.platforms.kubernetes.cluster import Kind
 from tests.support.command import paddock
 from tests.support.node import add_node
 from tests.support.s3 import ADMIN
@@ -62,7 +63,7 @@ def test_a_cluster_without_gpus_or_with_small_ones_earns_a_warning(api, monkeypa
 def test_a_long_namespace_and_missing_rights_are_named(api, monkeypatch):
     findings = examine(cluster, monkeypatch, PADDOCK_NAMESPACE="n" * 19)
     assert "at most 18 characters" in findings["namespace"].fix
-    assert "patch inferenceservices" in findings["permissions"].detail
+    assert "create inferenceservices" in findings["permissions"].detail
     assert "get pods/log" in findings["permissions"].detail
 
 
@@ -81,8 +82,57 @@ def test_settings_that_the_cluster_would_refuse_are_found(api, monkeypatch, env,
 
 
 def test_a_cluster_without_kserve_is_told_to_install_it(api, monkeypatch):
-    monkeypatch.setattr(cluster, "SERVICES", type(cluster.SERVICES)("/apis/absent.io/v1", "kinds"))
+    monkeypatch.setattr(cluster, "INFERENCE_SERVICES", Kind("/apis/absent.io/v1", "kinds"))
     assert "Install KServe" in examine(cluster, monkeypatch)["crd"].fix
+    findings = examine(
+        cluster, monkeypatch, PADDOCK_SERVING="deployment", PADDOCK_STORE="s3://bucket"
+    )
+    assert "crd" not in findings
+    assert "accepts the prepare pod and the Deployment" in findings["manifests"].detail
+
+
+def test_a_taint_or_a_selector_that_keeps_pods_off_the_gpus_is_named(api, monkeypatch, tmp_path):
+    def finding(taint, **env):
+        api.patch(
+            "/api/v1/nodes/a100", {"spec": {"taints": [{"key": taint, "effect": "NoSchedule"}]}}
+        )
+        return examine(cluster, monkeypatch, **env)["gpus"]
+
+    add_node(api, "a100", None, {"nvidia.com/gpu": "4"})
+    try:
+        assert finding("nvidia.com/gpu").status == "ok"
+        assert "a prepare pod: a100 has the taint spot" in finding("spot").detail
+        assert (
+            "a model's pod: a100 has the taint" in finding("spot", PADDOCK_PREPARE_GPUS="0").detail
+        )
+        patch = tmp_path / "patch.yaml"
+        patch.write_text("spec: {predictor: {tolerations: [{key: spot, operator: Exists}]}}")
+        assert finding("spot", PADDOCK_SERVICE_PATCH=str(patch)).status == "ok"
+        patch.write_text("spec: {template: {spec: {nodeSelector: {pool: big}}}}")
+        assert "lacks the label pool=big" in finding("nvidia.com/gpu").detail
+    finally:
+        api.call("DELETE", "/api/v1/nodes/a100")
+
+
+def test_a_cache_claim_that_is_missing_or_fits_one_of_two_nodes_is_named(api, monkeypatch):
+    assert (
+        examine(cluster, monkeypatch, PADDOCK_MODEL_CACHE_CLAIM="own")["cache"].status == "failed"
+    )
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    api.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "own"},
+            "spec": spec,
+        }
+    )
+    try:
+        for name, status in (("first", "ok"), ("second", "warning")):
+            add_node(api, name, None, {"nvidia.com/gpu": "1"})
+            assert examine(cluster, monkeypatch)["cache"].status == status
+    finally:
+        api.call("DELETE", "/api/v1/nodes")
 
 
 def test_missing_credentials_are_a_finding_and_no_traceback(hub, tmp_path):

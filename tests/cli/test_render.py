@@ -38,7 +38,8 @@ def test_with_the_weights_in_sight_it_sizes_the_service(file, hub, tmp_path):
     result = paddock("render", file, "--json", env=env)
     container = server(json.loads(result.stdout))
     assert "--tensor-parallel-size=2" in container["args"]
-    assert container["env"][0]["value"].startswith("s3://bucket/prefix/artifacts/")
+    (fetcher,) = json.loads(result.stdout)["spec"]["predictor"]["initContainers"]
+    assert fetcher["args"][1].startswith("s3://bucket/prefix/artifacts/")
     assert result.stderr == ""
 
 

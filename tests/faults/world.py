@@ -176,7 +176,7 @@ def open_world(folder, platform, s3, database_url):
             (folder / "kubeconfig").write_text(proxy.reroute(Path(env["KUBECONFIG"]).read_text()))
             env["KUBECONFIG"] = str(folder / "kubeconfig")
             storage = {name: env[name] for name in s3.env}
-            api.put_secret("paddock-models", storage | {"S3_ENDPOINT": env["AWS_ENDPOINT_URL"]})
+            api.put_secret("paddock-models", storage)
             api.put_secret("paddock-prepare", storage | {name: env[name] for name in hub.env})
             enter(stand_in_node(api, lambda c: c if c[0] == sys.executable else as_installed(c)))
         (plugins := folder / "home" / "airflow" / "plugins").mkdir(parents=True)

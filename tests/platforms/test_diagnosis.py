@@ -1,10 +1,14 @@
 """Statuses that the stand-in node does not produce, as the kubelet and KServe write them."""
 
+import json
 from datetime import datetime
 
 import pytest
 
-from paddock.platforms.kubernetes.diagnosis import judge_service, judge_upload
+from paddock.platforms.kubernetes.deployment import DeploymentMode
+from paddock.platforms.kubernetes.diagnosis import diagnose_pods
+from paddock.platforms.kubernetes.kserve import KServeMode
+from paddock.platforms.kubernetes.prepare_diagnosis import judge_upload
 from paddock.settings import load_settings
 
 START = "2026-01-01T00:00:00Z"
@@ -13,6 +17,7 @@ LOOPING = {"waiting": {"reason": "CrashLoopBackOff"}}
 SLOW_REGISTRY = {"waiting": {"reason": "ErrImagePull", "message": "429 Too Many Requests"}}
 NO_SECRET = {"waiting": {"reason": "CreateContainerConfigError", "message": 'secret "x" not found'}}
 UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+NO_CLAIM = {"message": 'persistentvolumeclaim "cache" not found'}
 BLOCKED = {
     "transitionStatus": "BlockedByFailedLoad",
     "lastFailureInfo": {"reason": "ModelLoadFailed", "message": "no such bucket"},
@@ -25,6 +30,15 @@ def pod(state=None, name="kserve-container", last=None, **status):
         status["containerStatuses"] = [container]
     meta = {"name": "p", "creationTimestamp": START}
     return {"metadata": meta, "spec": {"activeDeadlineSeconds": 100}, "status": status}
+
+
+def evicted(message):
+    return pod(CRASHED, phase="Failed", reason="Evicted", message=message)
+
+
+def fetch_error(permanent):
+    error = {"message": "S3 said no.", "hint": None, "permanent": permanent}
+    return {"terminated": {"exitCode": 1, "message": json.dumps({"error": error})}}
 
 
 def service(reason="MinimumReplicasUnavailable", message="", **status):
@@ -52,24 +66,58 @@ def failed_revision(message):
         (service("ReconcileFailed", "the object has been modified"), [], "starting", "modified"),
         (service("FailedCreate", "serviceaccount not found"), [], "failed", "serviceaccount"),
         (service("FailedCreate", "exceeded quota: gpus"), [], "starting", "exceeded quota"),
-        (service(modelStatus=BLOCKED), [], "failed", "no such bucket"),
+        (service(modelStatus=BLOCKED), [], "starting", "no pod"),
+        (service(modelStatus=BLOCKED), [pod({"running": {}})], "starting", "loading"),
+        (
+            service(modelStatus=BLOCKED | {"transitionStatus": "InvalidSpec"}),
+            [],
+            "failed",
+            "bucket",
+        ),
         (service(modelStatus=BLOCKED), [pod(CRASHED)], "starting", "restarting after exit code 1"),
         (service(), [pod({"running": {}}), pod(LOOPING, last=CRASHED)], "failed", "CrashLoop"),
-        (service(), [pod(LOOPING, "storage-initializer", CRASHED)], "failed", "the download"),
+        (service(), [pod(LOOPING, "fetch", CRASHED)], "failed", "the download"),
         (service(), [pod(LOOPING, last={"terminated": {"reason": "OOMKilled"}})], "failed", "OOM"),
         (service(), [pod(SLOW_REGISTRY)], "starting", "Too Many Requests"),
         (service(), [pod(NO_SECRET)], "failed", 'secret "x" not found'),
-        (service(), [pod(CRASHED, phase="Failed", reason="Evicted")], "starting", "no pod"),
+        (
+            service(),
+            [pod({"running": {}}, last={"terminated": {"reason": "OOMKilled"}})],
+            "failed",
+            "OOM",
+        ),
+        (service(), [evicted("The node was low on memory"), pod()], "starting", "low on memory"),
+        (service(), [evicted("The node was low on memory")] * 2, "failed", "low on memory"),
+        (service(), [evicted("Usage of EmptyDir volume exceeds the limit")], "failed", "Evicted"),
+        (service(), [pod(fetch_error(permanent=True), "fetch")], "failed", "failed: S3 said no"),
+        (service(), [pod(fetch_error(permanent=False), "fetch")], "starting", "S3 said no"),
+        (service(), [pod(conditions=[UNSCHEDULABLE | NO_CLAIM])], "failed", '"cache" not found'),
     ],
 )
 def test_a_service_fails_early_only_if_waiting_cannot_help(found, pods, state, detail):
-    verdict = judge_service(found, pods)
-    assert verdict.state == state
-    assert detail in verdict.detail
+    diagnosis = diagnose_pods(pods, lambda _: []) or KServeMode().diagnose(found, lambda _: [])
+    assert diagnosis.state == state
+    assert detail in diagnosis.detail
+
+
+def test_a_volume_that_another_node_holds_is_found_in_the_events():
+    event = {"reason": "FailedAttachVolume", "message": "Multi-Attach error"}
+    diagnosis = diagnose_pods([pod()], lambda _: [event])
+    assert "Multi-Attach" in diagnosis.detail
+    assert "ReadWriteMany" in diagnosis.hint
 
 
 @pytest.mark.parametrize(
-    ("found", "age", "state", "may_pass", "detail"),
+    ("message", "state"), [("violates PodSecurity", "failed"), ("exceeded quota", "starting")]
+)
+def test_a_deployment_that_cannot_make_its_pod_says_why(message, state):
+    failure = {"type": "ReplicaFailure", "status": "True", "message": message}
+    diagnosis = DeploymentMode().diagnose({"status": {"conditions": [failure]}}, lambda _: [])
+    assert (diagnosis.state, message in diagnosis.detail) == (state, True)
+
+
+@pytest.mark.parametrize(
+    ("found", "age", "state", "is_transient", "detail"),
     [
         (pod(conditions=[UNSCHEDULABLE]), 1799, "starting", False, "cannot be scheduled"),
         (pod(conditions=[UNSCHEDULABLE]), 1801, "failed", False, "cannot be scheduled"),
@@ -84,7 +132,9 @@ def test_a_service_fails_early_only_if_waiting_cannot_help(found, pods, state, d
         (pod({"terminated": {"exitCode": 0}}, "base", phase="Running"), 1, "done", False, ""),
     ],
 )
-def test_a_prepare_pod_is_retried_only_if_another_may_pass(found, age, state, may_pass, detail):
-    verdict = judge_upload(found, load_settings(), datetime.fromisoformat(START).timestamp() + age)
-    assert (verdict.state, verdict.may_pass) == (state, may_pass)
-    assert detail in verdict.detail
+def test_a_prepare_pod_is_retried_only_if_another_may_pass(found, age, state, is_transient, detail):
+    diagnosis = judge_upload(
+        found, load_settings(), datetime.fromisoformat(START).timestamp() + age
+    )
+    assert (diagnosis.state, diagnosis.is_transient) == (state, is_transient)
+    assert detail in diagnosis.detail

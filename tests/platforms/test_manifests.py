@@ -1,14 +1,19 @@
 import json
 
 import pytest
+import yaml
 
 from paddock.engines.spec import PrepareSpec
 from paddock.errors import InputError, PermanentError
-from paddock.platforms.kubernetes.manifests import Upload, inference_service, prepare_pod
 from paddock.platforms.kubernetes.patches import read_patch
+from paddock.platforms.kubernetes.platform import MODES
+from paddock.platforms.kubernetes.prepare_pod import Upload, prepare_pod
 from paddock.settings import load_settings
+from paddock.weights.store.cache import entry_path
+from tests.support.kserve import predictor_pod_spec
 from tests.support.pod_process import expand
 
+MODE = "serving.kserve.io/deploymentMode"
 PATCH = """\
 # Café: nodes with H100s
 metadata:
@@ -27,7 +32,7 @@ spec:
 
 
 def render(service, patch=None):
-    return inference_service(service, load_settings(), patch or {})
+    return MODES[service.serving].manifest(service, load_settings(), patch or {})
 
 
 def server(manifest):
@@ -50,7 +55,10 @@ def test_the_service_follows_the_request_and_the_settings(make_service, monkeypa
     manifest = render(make_service(request=request, gpus=2, artifact_uri="s3://bucket/m-v1"))
     predictor, container = manifest["spec"]["predictor"], server(manifest)
     assert container["image"] == "vllm/vllm-openai:v0.35.0"
-    assert variables(container)["STORAGE_URI"] == "s3://bucket/m-v1/"
+    (fetcher,) = predictor["initContainers"]
+    assert fetcher["args"][:3] == ["fetch", "s3://bucket/m-v1", "/mnt/models"]
+    assert fetcher["envFrom"][0]["secretRef"]["name"] == "paddock-models"
+    assert [each["key"] for each in predictor["tolerations"]] == ["nvidia.com/gpu"]
     assert container["args"][0] == "/mnt/models"
     flags = {
         "--max-model-len=2048",
@@ -70,11 +78,59 @@ def test_the_service_follows_the_request_and_the_settings(make_service, monkeypa
 
 def test_streaming_replaces_the_download(make_service, monkeypatch):
     monkeypatch.setenv("PADDOCK_VLLM_STREAMING", "true")
-    container = server(render(make_service()))
-    assert "STORAGE_URI" not in variables(container)
+    container = server(manifest := render(make_service()))
+    assert "initContainers" not in manifest["spec"]["predictor"]
     assert container["args"][0] == "s3://bucket/artifacts/key/"
     assert "--load-format=runai_streamer" in container["args"]
     assert container["envFrom"][0]["secretRef"]["name"] == "paddock-models"
+
+
+def test_weights_take_room_on_the_node_unless_they_are_in_the_cache(make_service, monkeypatch):
+    service = make_service(artifact_bytes=70 * 2**30)
+    assert server(render(service))["resources"]["requests"]["ephemeral-storage"] == "72Gi"
+    monkeypatch.setenv("PADDOCK_MODEL_CACHE_CLAIM", "shared")
+    monkeypatch.setenv("PADDOCK_MODEL_CACHE_SIZE", "1GiB")
+    container = server(manifest := render(service))
+    assert container["resources"]["requests"]["ephemeral-storage"] == "2Gi"
+    mount = container["volumeMounts"][-1]
+    assert (mount["subPath"], mount["readOnly"]) == (entry_path(service.artifact_uri), True)
+    (holder,) = manifest["spec"]["predictor"]["initContainers"]
+    assert (holder["restartPolicy"], holder["args"][:2]) == ("Always", ["cache", "hold"])
+    assert f"--capacity={2**30}" in holder["args"]
+
+
+def test_an_update_needs_no_spare_gpu_and_no_knative(make_service, monkeypatch):
+    manifest = render(make_service())
+    assert manifest["metadata"]["annotations"][MODE] == "Standard"
+    assert manifest["spec"]["predictor"]["deploymentStrategy"] == {"type": "Recreate"}
+    monkeypatch.setenv("PADDOCK_REPLICAS", "2")
+    strategy = render(make_service())["spec"]["predictor"]["deploymentStrategy"]
+    assert strategy["rollingUpdate"]["maxSurge"] == 0
+    on_knative = render(make_service(), {"metadata": {"annotations": {MODE: "Knative"}}})
+    assert "deploymentStrategy" not in on_knative["spec"]["predictor"]
+
+
+def test_both_modes_make_the_same_pod_from_the_same_patch(make_service, monkeypatch):
+    patch = yaml.safe_load(PATCH)
+    predictor = render(make_service(), patch)["spec"]["predictor"]
+    monkeypatch.setenv("PADDOCK_SERVING", "deployment")
+    spec = render(make_service(), patch)["spec"]
+    assert spec["template"]["spec"] == predictor_pod_spec(predictor)
+    labels = spec["template"]["metadata"]["labels"]
+    assert (labels["team"], labels["paddock/attempt"]) == ("chat", "1")
+    assert spec["selector"]["matchLabels"].items() < labels.items()
+    patch["spec"] = {"template": {"spec": patch["spec"]["predictor"]}}
+    assert render(make_service(), patch)["spec"] == spec
+
+
+def test_pythonpath_is_refused_only_where_kserve_would_refuse_it(make_service):
+    service = make_service()
+    spec = service.spec.model_copy(update={"environment": {"PYTHONPATH": "/opt"}})
+    with pytest.raises(PermanentError, match="PYTHONPATH"):
+        render(service.model_copy(update={"spec": spec}))
+    assert "PYTHONPATH" in str(
+        render(service.model_copy(update={"spec": spec, "serving": "deployment"}))
+    )
 
 
 def test_the_transformers_engine_runs_from_our_own_image(make_service, monkeypatch):
@@ -100,7 +156,9 @@ def test_a_store_that_pods_cannot_reach_is_refused(make_service):
 def test_the_kubelet_expands_nothing_in_our_arguments(make_service):
     text, secrets = "s3://bucket/$(HF_TOKEN)$$(HF_TOKEN)$/", {"HF_TOKEN": "leaked"}
     assert expand(pod([text])["spec"]["containers"][0]["args"][0], secrets) == text
-    uri = variables(server(render(make_service(artifact_uri=text))))["STORAGE_URI"]
+    uri = render(make_service(artifact_uri=text))["spec"]["predictor"]["initContainers"][0]["args"][
+        1
+    ]
     assert expand(uri, secrets) == text
 
 

@@ -21,6 +21,7 @@ MANIFESTS = ROOT / "containers" / "kubernetes"
 NAMESPACE = "paddock"
 CORE = f"/api/v1/namespaces/{NAMESPACE}"
 PODS = f"{CORE}/pods"
+DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
 SERVICES = f"/apis/serving.kserve.io/v1beta1/namespaces/{NAMESPACE}/inferenceservices"
 _CLUSTER_WIDE = {
     "Namespace",
@@ -32,7 +33,17 @@ _CLUSTER_WIDE = {
 
 
 def read_manifests(name):
-    return list(yaml.load_all((MANIFESTS / name).read_text(), yaml.CSafeLoader))
+    return list(filter(None, yaml.load_all((MANIFESTS / name).read_text(), yaml.CSafeLoader)))
+
+
+def write_account_key(path):
+    """What signs the tokens of service accounts."""
+    key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
+    path.write_bytes(key)
 
 
 class ApiServer:
@@ -43,12 +54,7 @@ class ApiServer:
         self.url = f"https://127.0.0.1:{self.port}"
         self.certificate = folder / "certs" / "apiserver.crt"
         (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
-        key = ec.generate_private_key(ec.SECP256R1()).private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.TraditionalOpenSSL,
-            serialization.NoEncryption(),
-        )
-        (folder / "accounts.key").write_bytes(key)
+        write_account_key(folder / "accounts.key")
         self._command = [
             program("kube-apiserver"),
             *(f"--etcd-servers={etcd_url}", f"--cert-dir={self.certificate.parent}"),
@@ -109,7 +115,8 @@ class ApiServer:
         path = f"/apis/{version}" if "/" in version else "/api/v1"
         path += "" if kind in _CLUSTER_WIDE else f"/namespaces/{meta.get('namespace', NAMESPACE)}"
         params |= {"fieldManager": "tests", "fieldValidation": "Strict", "force": True}
-        path += f"/{kind.lower()}s/{meta['name']}"
+        plural = {"Ingress": "ingresses", "NetworkPolicy": "networkpolicies"}.get(kind, f"{kind}s")
+        path += f"/{plural.lower()}/{meta['name']}"
         return self.call("PATCH", path, manifest, "application/apply-patch+yaml", **params)
 
     def put_secret(self, name, values):
@@ -130,7 +137,8 @@ class ApiServer:
         for name, service in self.services().items():
             if service["metadata"].get("finalizers"):
                 self.patch(f"{SERVICES}/{name}", {"metadata": {"finalizers": None}})
-        self.call("DELETE", SERVICES)
+        for path in (SERVICES, DEPLOYMENTS, f"{CORE}/services", f"{CORE}/events"):
+            self.call("DELETE", path)
         self.call("DELETE", PODS, {"gracePeriodSeconds": 0})
 
     def credentials(self, account):

@@ -22,7 +22,7 @@ def with_stub_engine(command):
 
 def put_secrets(api, s3, hub):
     api.put_secret("paddock-prepare", s3.env | hub.env)
-    api.put_secret("paddock-models", s3.env | {"S3_ENDPOINT": s3.url})
+    api.put_secret("paddock-models", s3.env)
 
 
 @contextlib.contextmanager

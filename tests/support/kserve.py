@@ -4,50 +4,19 @@ It follows v0.20's pkg/apis/serving/v1beta1/inference_service_status.go. It make
 directly, where KServe would go through a Deployment or a Knative revision.
 """
 
-import copy
-
-from tests.support.cluster import CORE, PODS, SERVICES
+from tests.support.cluster import PODS, SERVICES
 
 FINALIZER = "inferenceservice.finalizers"
 OF_SERVICE = "serving.kserve.io/inferenceservice"
-_NOT_OF_THE_POD = ("minReplicas", "maxReplicas", "timeout")
-_DOWNLOAD = "import sys; from kserve_storage import Storage; Storage.download(*sys.argv[1:])"
-# The keys of a secret that pkg/credentials/s3 reads, and the variables that it makes of them.
-_S3_KEYS = {
-    "AWS_ACCESS_KEY_ID": "AWS_ACCESS_KEY_ID",
-    "AWS_SECRET_ACCESS_KEY": "AWS_SECRET_ACCESS_KEY",
-    "AWS_DEFAULT_REGION": "AWS_DEFAULT_REGION",
-    "S3_ENDPOINT": "AWS_ENDPOINT_URL",
-}
+_NOT_OF_THE_POD = ("minReplicas", "maxReplicas", "timeout", "deploymentStrategy")
 
 
-def _store_credentials(api, account):
-    return [
-        {"name": variable, "valueFrom": {"secretKeyRef": {"name": secret["name"], "key": key}}}
-        for secret in api.call("GET", f"{CORE}/serviceaccounts/{account}").get("secrets", ())
-        for key, variable in _S3_KEYS.items()
-    ]
+def predictor_pod_spec(predictor):
+    return {key: value for key, value in predictor.items() if key not in _NOT_OF_THE_POD}
 
 
-def predictor_pod(api, service):
-    meta, predictor = service["metadata"], copy.deepcopy(service["spec"]["predictor"])
-    spec = {key: value for key, value in predictor.items() if key not in _NOT_OF_THE_POD}
-    server = spec["containers"][0]
-    for variable in server["env"]:
-        if variable["name"] == "STORAGE_URI":
-            mount = {"name": "kserve-provision-location", "mountPath": "/mnt/models"}
-            downloader = {
-                "name": "storage-initializer",
-                "image": "kserve/storage-initializer",
-                "command": ["python", "-c", _DOWNLOAD],
-                "args": [variable["value"], "/mnt/models"],
-                "env": _store_credentials(api, spec["serviceAccountName"]),
-                "volumeMounts": [mount],
-                "terminationMessagePolicy": "FallbackToLogsOnError",
-            }
-            spec["initContainers"], variable["value"] = [downloader], "/mnt/models"
-            spec["volumes"].append({"name": mount["name"], "emptyDir": {}})
-            server["volumeMounts"].append(mount)
+def predictor_pod(service):
+    meta, spec = service["metadata"], predictor_pod_spec(service["spec"]["predictor"])
     return {
         "apiVersion": "v1",
         "kind": "Pod",
@@ -76,8 +45,6 @@ def _model_status(pod, is_ready):
             info = {"message": ended.get("message", ""), "exitCode": ended["exitCode"]}
             failure = {"reason": "ModelLoadFailed", **info}
             return state("BlockedByFailedLoad", "FailedToLoad", lastFailureInfo=failure)
-        if each["name"] == "storage-initializer" and "running" in each["state"]:
-            return state("InProgress", "Loading")
     return state("InProgress", "Pending")
 
 
@@ -124,7 +91,7 @@ class Controller:
             elif FINALIZER not in meta.get("finalizers", ()):
                 api.patch(path, {"metadata": {"finalizers": [FINALIZER]}})
             elif pod is None:
-                api.call("POST", PODS, predictor_pod(api, service), fieldValidation="Strict")
+                api.call("POST", PODS, predictor_pod(service), fieldValidation="Strict")
             else:
                 annotations = meta.get("annotations", {})
                 mode = annotations.get("serving.kserve.io/deploymentMode", "Standard")

@@ -1,4 +1,4 @@
-"""A stand-in for a node and its scheduler, since there is no container engine here.
+"""A stand-in for a node and its scheduler, which needs no root. tests/cluster has a real one.
 
 It runs each pod's real command as a process, and serves its log to the API server as a kubelet
 does. It enforces no limit on resources.
@@ -118,6 +118,8 @@ def add_node(api, name=NAME, port=None, allocatable=None, labels=None):
         "allocatable": allocatable,
     }
     api.patch(f"/api/v1/nodes/{name}/status", {"status": status})
+    # A new node is tainted as not ready, until a controller finds that it is.
+    api.patch(f"/api/v1/nodes/{name}", {"spec": {"taints": None}})
 
 
 @contextlib.contextmanager

@@ -30,7 +30,7 @@ def expand(text, variables):
 
 
 def as_installed(command):
-    """What stands in for each image's program. vLLM needs a GPU, so `transformers` plays it."""
+    """What stands in for each image's program. `transformers` plays vLLM, which starts slowly."""
     if command[:2] == ["vllm", "serve"]:
         kept = ("--host=", "--port=", "--max-model-len=", "--name=")
         flags = (flag.replace("--served-model-name=", "--name=") for flag in command[3:])

@@ -17,37 +17,8 @@ SMALL = {"best_of": 2, "max_input_tokens": 256, "max_output_tokens": 8}
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello!"}]}
 
 
-class Stack:
-    def __init__(self, folder, env):
-        self.home, self.models = Path(folder) / "home", Path(folder) / "models"
-        self.env = {
-            "PADDOCK_HOME": str(self.home),
-            "PADDOCK_MODELS_DIR": str(self.models),
-            "PADDOCK_AIRFLOW_PORT": str(free_port()),
-            "PADDOCK_GATEWAY_PORT": str(free_port()),
-            "PADDOCK_STRESS_REQUESTS": "4",
-            "PADDOCK_SAFETY_CHECK": "false",
-            "PADDOCK_PROFILE_CHECK": "false",
-            **env,
-        }
-
-    def up(self):
-        self.access = access = self.json("up")
-        self.airflow = AirflowApi(
-            access["airflow_url"], access["airflow_username"], access["airflow_password"]
-        )
-        self.gateway = httpx.Client(
-            base_url=access["gateway_url"],
-            headers={"Authorization": f"Bearer {access['token']}"},
-            timeout=120,
-            trust_env=False,
-        )
-
-    def run(self, *arguments, **options):
-        return paddock(*arguments, env=self.env, **options)
-
-    def json(self, *arguments, **options):
-        return paddock_json(*arguments, env=self.env, **options)
+class Client:
+    """What tests do through `airflow` and `gateway`, wherever those run."""
 
     def trigger(self, repo, **conf):
         conf = {"model_repo": repo, "generation_params": SMALL, **conf}
@@ -64,10 +35,6 @@ class Stack:
     def tasks(self, run_id, dag_id="paddock_submission"):
         path = f"/dags/{dag_id}/dagRuns/{run_id}/taskInstances"
         return {task["task_id"]: task for task in self.airflow.call("GET", path)["task_instances"]}
-
-    def task_log(self, run_id, task_id, dag_id="paddock_submission"):
-        folder = self.home / "airflow" / "logs" / f"dag_id={dag_id}" / f"run_id={run_id}"
-        return "".join(path.read_text() for path in folder.glob(f"task_id={task_id}/**/*.log"))
 
     def failed_tries(self, record, stage):
         """Not Airflow's try number, which also rises when a trigger fires before its task exits."""
@@ -105,6 +72,43 @@ class Stack:
 
     def predict(self, submission_id, conversation=HELLO):
         return self.gateway.post(f"/models/{submission_id}/predict", json=conversation)
+
+
+class Stack(Client):
+    def __init__(self, folder, env):
+        self.home, self.models = Path(folder) / "home", Path(folder) / "models"
+        self.env = {
+            "PADDOCK_HOME": str(self.home),
+            "PADDOCK_MODELS_DIR": str(self.models),
+            "PADDOCK_AIRFLOW_PORT": str(free_port()),
+            "PADDOCK_GATEWAY_PORT": str(free_port()),
+            "PADDOCK_STRESS_REQUESTS": "4",
+            "PADDOCK_SAFETY_CHECK": "false",
+            "PADDOCK_PROFILE_CHECK": "false",
+            **env,
+        }
+
+    def up(self):
+        self.access = access = self.json("up")
+        self.airflow = AirflowApi(
+            access["airflow_url"], access["airflow_username"], access["airflow_password"]
+        )
+        self.gateway = httpx.Client(
+            base_url=access["gateway_url"],
+            headers={"Authorization": f"Bearer {access['token']}"},
+            timeout=120,
+            trust_env=False,
+        )
+
+    def run(self, *arguments, **options):
+        return paddock(*arguments, env=self.env, **options)
+
+    def json(self, *arguments, **options):
+        return paddock_json(*arguments, env=self.env, **options)
+
+    def task_log(self, run_id, task_id, dag_id="paddock_submission"):
+        folder = self.home / "airflow" / "logs" / f"dag_id={dag_id}" / f"run_id={run_id}"
+        return "".join(path.read_text() for path in folder.glob(f"task_id={task_id}/**/*.log"))
 
     def artifacts(self):
         return sorted((self.home / "store" / "artifacts").glob("*"))

@@ -15,6 +15,7 @@ from paddock.cli import (
     demo,
     doctor,
     fetch,
+    migrate,
     prepare,
     rate,
     render,
@@ -63,7 +64,7 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
         rate.rate,
         classify.classify,
     ],
-    "Servers": [stack.gateway, serve.serve],
+    "Servers": [stack.gateway, serve.serve, migrate.migrate],
 }
 for panel, commands in _PANELS.items():
     for command in commands:

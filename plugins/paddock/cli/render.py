@@ -27,7 +27,7 @@ def _why_unseen(request: Request, settings: Settings) -> str | None:
     return None if response.is_success else f"the Hub answers {response.status_code}"
 
 
-def _gpus_and_key(request: Request, settings: Settings) -> tuple[int, str]:
+def _gpus_key_and_size(request: Request, settings: Settings) -> tuple[int, str, int]:
     from paddock.lifecycle.deploying import count_gpus
     from paddock.lifecycle.preparing import checkpoint_facts, plan_weights
     from paddock.submission.schema import FieldError
@@ -41,16 +41,17 @@ def _gpus_and_key(request: Request, settings: Settings) -> tuple[int, str]:
             reason = error.message.rstrip(".")
         else:
             facts = checkpoint_facts(plan)
-            return count_gpus(request, facts, plan.estimated_bytes, settings), plan.key
+            size = plan.estimated_bytes
+            return count_gpus(request, facts, size, settings), plan.key, size
     assumed = "" if request.gpus else "one GPU is assumed, and "
     err.print(
         f"The weights cannot be read ({reason}), so {assumed}KEY stands for the artifact's key."
     )
-    return count_gpus(request, {}, 0, settings), "KEY"
+    return count_gpus(request, {}, 0, settings), "KEY", 0
 
 
 def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -> None:
-    """Print the InferenceService that a request would get. It needs no cluster."""
+    """Print the InferenceService or Deployment that a request would get. It needs no cluster."""
     import yaml
 
     from paddock.lifecycle.admission import admit
@@ -63,7 +64,7 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
         err.print("PADDOCK_STORE is not in S3, so BUCKET stands for the store.")
         settings = settings.model_copy(update={"store": "s3://BUCKET"})
     installation = Installation(settings)
-    gpus, key = _gpus_and_key(request, settings)
+    gpus, key, size = _gpus_key_and_size(request, settings)
     service = describe_service(
         request,
         names.submission_id(request.model_repo, version),
@@ -73,6 +74,7 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
         artifact_uri=installation.store_of(request.engine).child(key).uri,
         gpus=gpus,
         settings=settings,
+        artifact_bytes=size,
     )
     manifest = installation.platform.render(service)
     if as_json:

@@ -37,6 +37,7 @@ def print_record(record: Json, as_json: bool) -> None:
         return
     rows = {
         "Status": _status(record),
+        "Waiting": record.get("waiting_for"),
         "Name": record["model_name"] != record["submission_id"] and record["model_name"],
         "Repo": " @ ".join(filter(None, [record["model_repo"], (record["revision"] or "")[:12]])),
         "Developer": record["developer_uid"],

@@ -55,6 +55,8 @@ def _stages(record: Json, spinner: Spinner) -> Table:
             table.add_row(Text("✗", "red"), stage)
         elif stage == "deploy" and is_queued:
             table.add_row(spinner, stage, "waiting for GPUs")
+        elif stage == record["stage"] and record.get("waiting_for"):
+            table.add_row(spinner, stage, Text(record["waiting_for"]))
         elif stage == record["stage"] and (progress := record["progress"]):
             done, total = progress["done"], progress["total"]
             in_bytes = progress["unit"] == "bytes"

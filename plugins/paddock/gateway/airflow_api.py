@@ -1,6 +1,8 @@
 """A client for Airflow's REST API."""
 
+import re
 import uuid
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Self
@@ -8,8 +10,11 @@ from urllib.parse import quote
 
 import httpx
 
-from paddock.errors import NotFoundError, PaddockError
+from paddock.errors import InputError, NotFoundError, PaddockError
+from paddock.files import read_text
 from paddock.settings import Settings
+
+_TOKEN_HINT = "Check PADDOCK_AIRFLOW_TOKEN or PADDOCK_AIRFLOW_TOKEN_FILE."
 
 
 class AirflowError(PaddockError):
@@ -20,8 +25,27 @@ def new_run_id() -> str:
     return f"paddock__{datetime.now(UTC):%Y%m%dT%H%M%S}_{uuid.uuid4().hex[:8]}"
 
 
+def _given_token(settings: Settings) -> Callable[[], str] | None:
+    def read() -> str:
+        token = settings.airflow_token.get_secret_value() if settings.airflow_token else ""
+        try:
+            token = (read_text(file) if (file := settings.airflow_token_file) else token).strip()
+        except InputError as error:
+            raise AirflowError(error.message, _TOKEN_HINT) from None
+        # An HTTP library's complaint about a header would quote it.
+        if not re.fullmatch(r"[!-~]+", token):
+            raise AirflowError("Airflow's token is empty, or is not one word.", _TOKEN_HINT)
+        return token
+
+    return read if settings.airflow_token or settings.airflow_token_file else None
+
+
 class AirflowApi:
-    def __init__(self, url: str, username: str, password: str) -> None:
+    def __init__(
+        self, url: str, username: str, password: str, token: Callable[[], str] | None = None
+    ) -> None:
+        """With `token`, which gives the current bearer token, it never sends the password."""
+        self._token = token or self._token_for_password
         self.url = url.rstrip("/")
         self._credentials = {"username": username, "password": password}
         is_local = httpx.URL(url).host in ("127.0.0.1", "localhost")
@@ -37,25 +61,27 @@ class AirflowApi:
     def from_settings(cls, settings: Settings) -> Self:
         password = settings.airflow_password.get_secret_value() if settings.airflow_password else ""
         url = settings.airflow_url or f"http://127.0.0.1:{settings.airflow_port}"
-        return cls(url, settings.airflow_username, password)
+        return cls(url, settings.airflow_username, password, _given_token(settings))
 
-    def _sign_in(self) -> None:
+    def _token_for_password(self) -> str:
         self._http.headers.pop("Authorization", None)
         response = self._http.post("/auth/token", json=self._credentials)
         if not response.is_success:
             raise AirflowError(
                 f"Airflow refused the sign-in with {response.status_code}.",
-                "Check PADDOCK_AIRFLOW_USERNAME and PADDOCK_AIRFLOW_PASSWORD.",
+                "Check PADDOCK_AIRFLOW_USERNAME and PADDOCK_AIRFLOW_PASSWORD. "
+                "If Airflow takes no passwords, set PADDOCK_AIRFLOW_TOKEN.",
             )
-        self._http.headers["Authorization"] = f"Bearer {response.json()['access_token']}"
+        return str(response.json()["access_token"])
 
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """A call under `/api/v2`. Signs in when there is no token, or it has expired."""
         send = partial(self._http.request, method, f"/api/v2{path}", **options)
         try:
             response = send()
-            if response.status_code in (401, 403):
-                self._sign_in()
+            # A proxy that guards Airflow may redirect to its sign-in page.
+            if response.status_code in (401, 403) or response.is_redirect:
+                self._http.headers["Authorization"] = f"Bearer {self._token()}"
                 response = send()
             # On SQLite, Airflow's audit log can deadlock with a heartbeat before the call is run.
             for _ in range(3):
@@ -91,5 +117,11 @@ class AirflowApi:
 
 def _body(response: httpx.Response) -> Any:
     if not response.is_success:
-        raise AirflowError(f"Airflow answered {response.status_code}: {response.text[:500]}")
+        is_refused = response.status_code in (401, 403) or response.is_redirect
+        raise AirflowError(
+            f"Airflow answered {response.status_code}: {response.text[:500]}",
+            "Check that the gateway's user or token is valid, and may do this."
+            if is_refused
+            else None,
+        )
     return response.json() if response.content else None

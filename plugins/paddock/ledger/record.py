@@ -42,6 +42,7 @@ class Record(BaseModel, protected_namespaces=()):
     stage: str | None
     stage_seconds: dict[str, float]
     progress: Json | None
+    waiting_for: str | None
     error: Json | None
     artifact: Json | None
     has_service: bool
@@ -97,6 +98,8 @@ def build_record(
         "max_input_tokens": params.max_input_tokens,
         "max_output_tokens": params.max_output_tokens,
         "request": request,
+        "progress": None if submission.waiting_for else submission.progress,
+        "waiting_for": submission.waiting_for,
         "family_friendly_score": submission.safety_score,
         "family_friendly_standard_error": (submission.safety or {}).get("standard_error"),
         "has_service": submission.service_attempt is not None,

@@ -10,18 +10,21 @@ from sqlalchemy import Connection, func, insert, or_, select, update
 
 from paddock.errors import ConflictError, PermanentError, summary_of
 from paddock.ledger.database import Database
+from paddock.ledger.logs import append_line
 from paddock.ledger.schema import runs, submissions
 from paddock.ledger.state import (
     LIVE,
     QUEUED,
     ROLLBACK,
     TEARING_DOWN,
+    WAITING_FOR,
     Change,
     Json,
     Submission,
     changing,
     fetch,
 )
+from paddock.redaction import redact
 from paddock.submission import names
 from paddock.submission.request import Request
 
@@ -169,6 +172,17 @@ class Runs:
         with self.owning(run) as change:
             change.set(**columns)
         return change.submission
+
+    def wait_for(self, run: Run, cause: str) -> bool:
+        """Put the cause of a wait in the record and the log, or clear it. True if it is new."""
+        cause = redact(cause)
+        if (self.check(run).waiting_for or "") == cause:
+            return False
+        with self.owning(run) as change:
+            change.set(progress={WAITING_FOR: cause} if cause else None)
+            if cause:
+                append_line(change.connection, run.submission_id, f"Waiting: {cause}")
+        return bool(cause)
 
     def finish_stage(self, run: Run, name: str, seconds: float) -> None:
         """Not `owning`, because the last stage ends after the run has given its submission up."""

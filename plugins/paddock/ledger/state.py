@@ -31,6 +31,7 @@ TRANSITIONS: dict[Status, set[Status]] = {
 }
 LIVE: tuple[Status, ...] = ("pending", "deployed")
 QUEUED, ROLLBACK, TEARING_DOWN = "queued", "rollback", "tearing_down"
+WAITING_FOR = "waiting_for"
 Json = dict[str, Any]
 
 
@@ -55,6 +56,7 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     stage: str | None
     stage_started_at: float | None
     stage_seconds: dict[str, float]
+    # How far the stage is, or else what it is waiting for.
     progress: Json | None
     error: Json | None
     revision: str | None
@@ -73,6 +75,10 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     safety: Json | None
     profile: Json | None
     health: Json | None
+
+    @property
+    def waiting_for(self) -> str | None:
+        return (self.progress or {}).get(WAITING_FOR)
 
     @property
     def safety_score(self) -> float | None:

@@ -25,6 +25,12 @@ class Sweeps:
             connection.execute(delete(sweeps).where(sweeps.c.time < now - _KEPT_SECONDS))
             connection.execute(upsert)
 
+    def latest(self, *, except_run: str) -> Json | None:
+        query = select(sweeps.c.plan).where(sweeps.c.run_id != except_run)
+        with self.database.read() as connection:
+            plan: Json | None = connection.scalar(query.order_by(sweeps.c.time.desc()).limit(1))
+        return plan
+
     def get(self, run_id: str) -> Json | None:
         query = select(sweeps.c.plan).where(sweeps.c.run_id == run_id.replace("\0", ""))
         with self.database.read() as connection:

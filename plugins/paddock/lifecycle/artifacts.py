@@ -53,5 +53,6 @@ def release(installation: Installation, uri: str, holder: str | None) -> None:
         else:
             location.delete_all()
             logger.info("Deleted %s", uri)
-        installation.platform.evict(uri)
+        if (artifact := ledger.artifacts.get(uri)) and artifact.complete:
+            installation.platform.evict(uri)
         ledger.artifacts.forget(uri, holder)

@@ -46,6 +46,7 @@ def describe_service(
     artifact_uri: str,
     gpus: int,
     settings: Settings,
+    artifact_bytes: int = 0,
 ) -> Service:
     params = request.generation_params
     workload = Workload(submission_id, params.context_tokens, params.best_of, gpus, artifact_uri)
@@ -57,6 +58,8 @@ def describe_service(
         artifact_uri=artifact_uri,
         gpus=gpus,
         replicas=replicas(settings),
+        artifact_bytes=artifact_bytes,
+        serving=settings.serving,
         spec=get_engine(str(request.engine), settings).serving_spec(workload),
     )
 
@@ -71,6 +74,7 @@ def service_for(installation: Installation, submission: Submission, uri: str, si
         artifact_uri=uri,
         gpus=count_gpus(request, submission.checkpoint or {}, size, settings),
         settings=settings,
+        artifact_bytes=size,
     )
 
 
@@ -143,14 +147,19 @@ def is_ready(
     if time.time() - (submission.stage_started_at or time.time()) > timeout:
         summary = f"{service.name} was not ready after {timeout} s: {seen.detail}."
         raise _failure(summary, seen, "Raise PADDOCK_READY_TIMEOUT if it only needs more time.")
-    waiting(seen.detail)
+    if installation.ledger.runs.wait_for(run, seen.detail):
+        waiting(seen.detail)
     return False
 
 
-def revive(installation: Installation, submission: Submission, patience: float) -> Observation:
+def revive(
+    installation: Installation, submission: Submission, patience: float, *, restart: bool = False
+) -> Observation:
     """Bring back a deployed model's service, and wait that long to follow it to its address."""
     ledger, platform = installation.ledger, installation.platform
     service = Service.model_validate(submission.service)
+    if restart:
+        platform.delete(service.name, service.installation, service.attempt)
     seen = platform.observe(service)
     if seen.state in ("absent", "failed"):
         platform.apply(service)

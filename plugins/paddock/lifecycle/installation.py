@@ -7,7 +7,7 @@ from paddock.engines.declaration import read_declarations
 from paddock.engines.registry import get_engine
 from paddock.ledger import Ledger, open_ledger
 from paddock.platforms.kubernetes.cluster import Cluster
-from paddock.platforms.kubernetes.platform import KServePlatform
+from paddock.platforms.kubernetes.platform import KubernetesPlatform
 from paddock.platforms.local import LocalPlatform
 from paddock.platforms.service import Platform
 from paddock.settings import Settings, load_settings
@@ -33,7 +33,7 @@ class Installation:
     @cached_property
     def platform(self) -> Platform:
         if self.settings.platform == "kubernetes":
-            return KServePlatform(self.cluster, self.settings)
+            return KubernetesPlatform(self.cluster, self.settings)
         return LocalPlatform(self.settings.home, self.location)
 
     def location(self, uri: str) -> Location:

@@ -8,8 +8,8 @@ import time
 
 from paddock.ledger.runs import OwnershipLostError, Run
 from paddock.lifecycle.installation import Installation
-from paddock.platforms.kubernetes.labels import PREPARE
-from paddock.platforms.kubernetes.platform import find_pods, remove_uploader
+from paddock.platforms.kubernetes.labels import PREPARE, own_pods
+from paddock.platforms.kubernetes.platform import remove_uploader
 from paddock.settings import Settings
 
 _PREFIX = "pod of "
@@ -51,7 +51,7 @@ def end_if_abandoned(installation: Installation, uri: str) -> None:
         end(installation, run, uri)
         return
     # The holder may be waiting for a slot of the pool that those who wait for it have filled.
-    pods = find_pods(installation.cluster, name, ledger.installation, run.attempt, PREPARE)
+    pods = own_pods(installation.cluster, name, ledger.installation, run.attempt, PREPARE)
     has_ended = all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods)
     is_starting = not pods and lease_seconds(installation.settings) - left < _START_SECONDS
     if has_ended and not is_starting:

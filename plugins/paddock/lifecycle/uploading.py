@@ -13,12 +13,14 @@ from paddock.ledger.state import Submission
 from paddock.lifecycle import pod_leases
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.preparing import Job, begin, record_artifact
-from paddock.platforms.kubernetes import labels, manifests
+from paddock.platforms.kubernetes import labels, prepare_pod
 from paddock.platforms.kubernetes.cluster import PODS, Json
-from paddock.platforms.kubernetes.diagnosis import Verdict, judge_upload, started_containers
-from paddock.platforms.kubernetes.logs import LogReader
+from paddock.platforms.kubernetes.containers import require_s3
+from paddock.platforms.kubernetes.diagnosis import Diagnosis
+from paddock.platforms.kubernetes.logs import LogReader, last_lines
 from paddock.platforms.kubernetes.patches import read_patch
-from paddock.platforms.kubernetes.platform import last_lines, remove_uploader
+from paddock.platforms.kubernetes.platform import remove_uploader
+from paddock.platforms.kubernetes.prepare_diagnosis import judge_upload, started_containers
 from paddock.redaction import redact
 
 logger = logging.getLogger(__name__)
@@ -43,13 +45,13 @@ class Uploader:
         pod = self._find(submission)
         if pod is None and not was_started:
             return self._start(submission, create)
-        verdict = self._look(pod)
-        if verdict.state == "starting":
+        diagnosis = self._look(pod)
+        if diagnosis.state == "starting":
             logger.info(
-                "Reattached to the pod %s", manifests.uploader_name(submission.service_name)
+                "Reattached to the pod %s", prepare_pod.uploader_name(submission.service_name)
             )
             return "pod"
-        self._finish(str(submission.artifact_reference), verdict)
+        self._finish(str(submission.artifact_reference), diagnosis)
         return None
 
     def has_ended(self) -> bool:
@@ -57,14 +59,14 @@ class Uploader:
         return self._look(self._find(submission)).state != "starting"
 
     def _find(self, submission: Submission) -> Json | None:
-        pod = self._cluster.get(PODS, manifests.uploader_name(submission.service_name))
+        pod = self._cluster.get(PODS, prepare_pod.uploader_name(submission.service_name))
         is_ours = pod and labels.owner(pod) == (self._ledger.installation, self._run.attempt)
         return pod if is_ours else None
 
     def _start(self, submission: Submission, create: Callable[[Json], object]) -> Wait | None:
         installation, run = self._installation, self._run
         store = installation.store_of(submission.request.engine).uri
-        manifests.check_place(submission.service_name, store, installation.settings)
+        require_s3(store)
         if (job := begin(installation, run)) is None:
             return None
         if not pod_leases.take(installation, run, job.uri):
@@ -86,7 +88,7 @@ class Uploader:
     def _create(self, submission: Submission, job: Job, create: Callable[[Json], object]) -> None:
         settings, ours = self._installation.settings, self._ledger.installation
         plan, spec = job.plan, job.spec
-        upload = manifests.Upload(
+        upload = prepare_pod.Upload(
             service_name=submission.service_name,
             installation=ours,
             attempt=self._run.attempt,
@@ -103,7 +105,7 @@ class Uploader:
             quantizes=plan.recipe.quantizer is not None or spec.step is not None,
             plan=plan,
         )
-        manifest = manifests.prepare_pod(upload, settings, read_patch(settings.prepare_patch))
+        manifest = prepare_pod.prepare_pod(upload, settings, read_patch(settings.prepare_patch))
         name = manifest["metadata"]["name"]
         remove_uploader(self._cluster, submission.service_name, ours, self._run.attempt - 1)
         if self._cluster.get(PODS, name):
@@ -116,25 +118,28 @@ class Uploader:
         create(manifest)
         logger.info("Started the pod %s", name)
 
-    def _look(self, pod: Json | None) -> Verdict:
+    def _look(self, pod: Json | None) -> Diagnosis:
         if pod is None:
-            return Verdict("failed", "The prepare pod was deleted before it ended.", may_pass=True)
-        verdict = judge_upload(pod, self._installation.settings, time.time())
-        if verdict.state == "starting" and verdict.detail not in ("", self._waiting_for):
-            self._waiting_for = verdict.detail
-            self._say(f"Waiting, because {verdict.detail}")
+            return Diagnosis(
+                "failed", "The prepare pod was deleted before it ended.", is_transient=True
+            )
+        diagnosis = judge_upload(pod, self._installation.settings, time.time())
+        if diagnosis.state == "starting" and diagnosis.detail != self._waiting_for:
+            self._waiting_for = diagnosis.detail
+            if self._ledger.runs.wait_for(self._run, diagnosis.detail):
+                self._show(redact(f"Waiting: {diagnosis.detail}"))
         for container in started_containers(pod):
             # A node that withholds the log must not hide the pod's end.
             with contextlib.suppress(PaddockError):
-                self._copy_log(pod, container, has_ended=verdict.state != "starting")
-        return verdict
+                self._copy_log(pod, container, has_ended=diagnosis.state != "starting")
+        return diagnosis
 
     def _say(self, line: str) -> None:
         self._ledger.logs.append(self._run.submission_id, line)
         self._show(redact(line))
 
     def _copy_log(self, pod: Json, container: str, *, has_ended: bool) -> None:
-        part = "" if container == manifests.UPLOADER else f" {container}"
+        part = "" if container == prepare_pod.UPLOADER else f" {container}"
         prefix = f"[pod {pod['metadata']['uid'][:8]}{part}] "
         if container not in self._readers:
             name, copied = pod["metadata"]["name"], self._count_lines(prefix)
@@ -159,17 +164,17 @@ class Uploader:
             after = lines[-1].id
         return count
 
-    def _finish(self, uri: str, verdict: Verdict) -> None:
-        lines = last_lines(self._cluster, verdict)
+    def _finish(self, uri: str, diagnosis: Diagnosis) -> None:
+        lines = last_lines(self._cluster, diagnosis)
         # The store has the last word: a pod may be deleted or evicted just after its last write.
         is_stored = record_artifact(self._installation, self._run, uri, cache_hit=False)
         pod_leases.end(self._installation, self._run, uri)
         if is_stored:
             return
-        if verdict.state == "done":
+        if diagnosis.state == "done":
             raise PermanentError(
                 f"The prepare pod succeeded, but {uri} has no manifest.",
-                f"Check that the secret {manifests.PREPARE_SECRET} names Airflow's S3 endpoint.",
+                f"Check that the secret {prepare_pod.PREPARE_SECRET} names Airflow's S3 endpoint.",
             )
-        kind = PaddockError if verdict.may_pass else PermanentError
-        raise kind(with_last_lines(verdict.detail, lines), verdict.hint)
+        kind = PaddockError if diagnosis.is_transient else PermanentError
+        raise kind(with_last_lines(diagnosis.detail, lines), diagnosis.hint)

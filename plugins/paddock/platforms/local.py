@@ -1,7 +1,6 @@
 """Each service is a detached process on this machine, listening on loopback."""
 
 import contextlib
-import hashlib
 import os
 import random
 import shutil
@@ -19,6 +18,7 @@ from paddock.files import write_private
 from paddock.platforms.service import Listed, Observation, Service
 from paddock.processes.daemon import Daemon, port_is_free
 from paddock.processes.programs import environment_without_secrets, find_program, python_path
+from paddock.weights.store import cache
 from paddock.weights.store.location import Location
 
 # Below the ports that systems give to outgoing connections, since a server binds its port late.
@@ -56,18 +56,7 @@ class LocalPlatform:
             yield
 
     def _weights(self, uri: str) -> Path:
-        if not uri.startswith("s3://"):
-            return Path(uri)
-        return self._cache / hashlib.sha256(uri.encode()).hexdigest()[:24] / "model"
-
-    def _download(self, uri: str) -> None:
-        folder = self._weights(uri)
-        if uri.startswith("s3://"):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(folder.with_name(".lock")):
-                if not folder.exists():
-                    self._open_location(uri).download(folder.with_name("partial"))
-                    folder.with_name("partial").rename(folder)
+        return self._cache / cache.entry_path(uri) if uri.startswith("s3://") else Path(uri)
 
     def _command(self, service: Service, port: int) -> list[str]:
         spec = service.spec
@@ -81,8 +70,8 @@ class LocalPlatform:
         return {"command": self._command(service, 0), "environment": service.spec.environment}
 
     def apply(self, service: Service) -> None:
-        if not service.spec.streams_weights:
-            self._download(service.artifact_uri)
+        if service.artifact_uri.startswith("s3://") and not service.spec.streams_weights:
+            cache.fill(self._cache, self._open_location(service.artifact_uri))
         daemon = self._daemon(service.name)
         with self._locked():
             if previous := self._placement(service.name):
@@ -137,8 +126,7 @@ class LocalPlatform:
 
     def evict(self, artifact_uri: str) -> None:
         if artifact_uri.startswith("s3://"):
-            with contextlib.suppress(FileNotFoundError):
-                shutil.rmtree(self._weights(artifact_uri).parent)
+            cache.evict(self._cache, artifact_uri)
 
     def list(self) -> list[Listed]:
         services = (placement.service for placement in self._placements())

@@ -19,11 +19,15 @@ class Service(BaseModel, frozen=True):
     gpus: int
     spec: ServingSpec
     replicas: int = 1
+    artifact_bytes: int = 0
+    # On Kubernetes. The default is what services were before there was a choice.
+    serving: Literal["kserve", "deployment"] = "kserve"
 
 
 @dataclass(frozen=True)
 class Observation:
-    state: Literal["absent", "starting", "ready", "failed"]
+    # A platform cannot see that a server hangs. The sweep finds that out by asking it.
+    state: Literal["absent", "starting", "ready", "failed", "hung"]
     endpoint: str | None = None
     # What it is waiting for, or why it failed.
     detail: str = ""

@@ -26,7 +26,7 @@ class CoreSettings(BaseSettings):
         Path("~/.paddock"), description="Holds the local stack, its logs and its caches."
     )
     platform: Literal["local", "kubernetes"] = Field(
-        "local", description="Where models run: `local` processes, or `kubernetes` with KServe."
+        "local", description="Where models run: `local` processes, or `kubernetes` pods."
     )
     database_url: SecretStr | None = Field(
         None,

@@ -1,6 +1,6 @@
 from pydantic import Field, SecretStr
 
-from paddock.settings.core import CommaList, CoreSettings
+from paddock.settings.core import AbsolutePath, CommaList, CoreSettings
 
 
 class GatewaySettings(CoreSettings):
@@ -16,6 +16,14 @@ class GatewaySettings(CoreSettings):
     )
     airflow_username: str = Field("admin", description="The gateway's user in Airflow.")
     airflow_password: SecretStr | None = Field(None, description="That user's password.")
+    airflow_token: SecretStr | None = Field(
+        None, description="A bearer token for Airflow's API, in place of a user and a password."
+    )
+    airflow_token_file: AbsolutePath | None = Field(
+        None,
+        description="A file that holds such a token. It is read again when Airflow refuses the "
+        "last one, so another program may renew it.",
+    )
     internal_developers: CommaList = Field(
         [], description="Developers whose records say `is_internal_developer`, separated by commas."
     )

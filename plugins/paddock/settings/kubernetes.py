@@ -1,7 +1,7 @@
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ByteSize, Field
 from pydantic_settings import NoDecode
 
 from paddock.settings.core import AbsolutePath, CoreSettings
@@ -29,10 +29,29 @@ class KubernetesSettings(CoreSettings):
     namespace: str = Field(
         "paddock", pattern=_NAME, description="Where pods and services are made."
     )
+    serving: Literal["kserve", "deployment"] = Field(
+        "kserve",
+        description="What runs a model's pods: a `kserve` InferenceService, or a plain "
+        "`deployment`. Running models keep the kind that they have.",
+    )
     gpu_resource: str = Field("nvidia.com/gpu", description="What nodes call a GPU.")
     replicas: int = Field(1, gt=0, description="Copies of each model's server.")
     service_patch: AbsolutePath | None = Field(
-        None, description="A YAML or JSON file that is laid over every InferenceService."
+        None, description="A YAML or JSON file that is laid over every service."
+    )
+    model_cache_claim: str | None = Field(
+        None,
+        description="A volume claim in which services keep the weights that they fetch. "
+        "Unset, each pod fetches its own copy.",
+    )
+    model_cache_size: ByteSize | None = Field(
+        None,
+        description="How much of that volume to fill, such as `500GiB`. Unset, it is all of it.",
+    )
+    fetch_image: str | None = Field(
+        None,
+        description="Any of Paddock's images, which fetches the weights into a model's pod. "
+        "The gateway's is the smallest. Unset, it is `PADDOCK_PREPARE_IMAGE`.",
     )
     prepare_image: str = Field(
         "paddock-prepare:0.1.0",

@@ -54,6 +54,7 @@ def sample_service(settings: Settings, artifact_uri: str) -> Service:
         attempt=1,
         artifact_uri=artifact_uri,
         gpus=1,
+        serving=settings.serving,
         spec=get_engine(settings.default_engine, settings).serving_spec(workload),
     )
 
@@ -126,7 +127,8 @@ def _engine(installation: Installation) -> str:
 def _sign_in(settings: Settings) -> AirflowApi:
     if not settings.airflow_url and (access := Access.read(settings.home)):
         return AirflowApi(access.airflow_url, access.airflow_username, access.airflow_password)
-    if not settings.airflow_url and not settings.airflow_password:
+    given = (settings.airflow_password, settings.airflow_token, settings.airflow_token_file)
+    if not settings.airflow_url and not any(given):
         raise PaddockError(
             "The local stack has never been started, and PADDOCK_AIRFLOW_URL is unset.",
             "Run `paddock up`, or set that URL with PADDOCK_AIRFLOW_USERNAME and its password.",

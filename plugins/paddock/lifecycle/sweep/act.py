@@ -52,7 +52,8 @@ def _bring_back(installation: Installation, action: Action) -> bool:
     submission = _submission(installation, action)
     if (submission.status, submission.attempt) != ("deployed", action.attempt):
         return False
-    seen = deploying.revive(installation, submission, _REVIVAL_SECONDS)
+    restart = action.kind == "restart"
+    seen = deploying.revive(installation, submission, _REVIVAL_SECONDS, restart=restart)
     if seen.state == "failed":
         raise PaddockError(f"{submission.service_name} is down: {seen.detail}.", seen.hint)
     if seen.state != "absent":
@@ -87,6 +88,7 @@ _STEPS: dict[Kind, Callable[[Installation, Action], bool]] = {
     "tear_down": _tear_down,
     "roll_back": _roll_back,
     "bring_back": _bring_back,
+    "restart": _bring_back,
     "delete_service": _delete_service,
     "delete_artifact": _delete_artifact,
     "abort_uploads": _abort_uploads,
@@ -107,7 +109,7 @@ def carry_out(installation: Installation, plan: SweepPlan) -> None:
         what = f"{action.kind.replace('_', ' ')} {action.subject} ({action.reason})"
         line = f"Sweep: {what}: {action.error or action.outcome}"
         logger.log(logging.WARNING if action.error else logging.INFO, "%s", line)
-        if action.submission_id and (action.error or action.kind == "bring_back"):
+        if action.submission_id and (action.error or action.kind in ("bring_back", "restart")):
             installation.ledger.logs.append(action.submission_id, line)
 
     with ThreadPoolExecutor(4) as pool:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from paddock.arena.rating import Rating
 from paddock.arena.retirement import Verdict
 from paddock.ledger.state import LIVE, TEARING_DOWN, Submission
+from paddock.lifecycle.sweep.outages import Outage, follow
 from paddock.lifecycle.sweep.survey import Survey
 
 # A registered submission has this long for its run to appear, and a leftover to find its owner.
@@ -18,6 +19,7 @@ Kind = Literal[
     "tear_down",
     "roll_back",
     "bring_back",
+    "restart",
     "delete_service",
     "delete_artifact",
     "abort_uploads",
@@ -59,6 +61,8 @@ class SweepPlan(BaseModel):
     # What this ledger never recorded. It is left alone.
     strangers: list[str]
     problems: list[str]
+    # The deployed models whose services are down.
+    outages: dict[str, Outage] = {}
 
 
 def _action(kind: Kind, submission: Submission, reason: str) -> Action:
@@ -73,11 +77,23 @@ def _for_pending(submission: Submission, seen: Survey) -> Iterator[Action]:
         yield _action("roll_back", submission, "Airflow has no run for it")
 
 
-def _for_deployed(submission: Submission, seen: Survey) -> Iterator[Action]:
+def _for_deployed(
+    submission: Submission, seen: Survey, patience: float, outages: dict[str, Outage]
+) -> Iterator[Action]:
+    earlier, remedy = seen.outages.get(submission.id), None
     if (service := seen.observations.get(submission.id)) is None:
+        outages |= {submission.id: earlier} if earlier else {}
         return
-    if service.state in ("absent", "failed"):
-        yield _action("bring_back", submission, service.detail or "its service has vanished")
+    if service.state != "ready":
+        outages[submission.id], remedy = follow(earlier, submission, service, seen.time, patience)
+    if remedy:
+        cause = outages[submission.id].cause
+        lasting = f"an outage that a restart did not end: {cause}"
+        stuck = f"its service is not ready after {patience:g} s: {cause}"
+        reason = (
+            lasting if remedy == "deactivate" else stuck if service.state == "starting" else cause
+        )
+        yield _action(remedy, submission, reason)
     elif service.endpoint not in (None, submission.endpoint):
         yield _action("bring_back", submission, "its service has another address")
 
@@ -132,19 +148,21 @@ def make_plan(
     ratings: dict[str, Rating],
     *,
     grace_hours: float,
+    ready_timeout: float,
     dry_run: bool,
 ) -> SweepPlan:
     losers = {verdict.name: verdict.reason for verdict in verdicts if verdict.retire}
     unfinished = {artifact.uri for artifact in seen.artifacts if not artifact.complete}
     actions: list[Action] = []
     strangers: list[str] = []
+    outages: dict[str, Outage] = {}
     for submission in seen.submissions:
         if submission.id in losers:
             actions.append(_action("deactivate", submission, losers[submission.id]))
         elif submission.status == "pending":
             actions += _for_pending(submission, seen)
         elif submission.status == "deployed":
-            actions += _for_deployed(submission, seen)
+            actions += _for_deployed(submission, seen, ready_timeout, outages)
         else:
             actions += _for_idle(submission, seen, grace_hours, unfinished)
     actions += _for_services(seen, {action.submission_id for action in actions}, strangers)
@@ -159,4 +177,6 @@ def make_plan(
         actions=sorted(actions, key=lambda a: a.kind in ("tear_down", "delete_artifact")),
         strangers=strangers,
         problems=seen.problems,
+        # A dry run restarts nothing, so the next sweep goes on from the last real one.
+        outages=seen.outages if dry_run else outages,
     )

@@ -19,9 +19,16 @@ def plan_sweep(
 ) -> SweepPlan:
     ledger, settings = installation.ledger, installation.settings
     seen, standings = survey(installation, run_state), Standings.read(ledger)
+    if earlier := ledger.sweeps.latest(except_run=run_id):
+        seen.outages = SweepPlan.model_validate(earlier).outages
     verdicts = standings.judge(seen.with_status("deployed"), settings).verdicts
     plan = make_plan(
-        seen, verdicts, standings.ratings, grace_hours=settings.grace_hours, dry_run=dry_run
+        seen,
+        verdicts,
+        standings.ratings,
+        grace_hours=settings.grace_hours,
+        ready_timeout=settings.ready_timeout,
+        dry_run=dry_run,
     )
     if not dry_run:
         rated = standings.ratings.values()
@@ -31,6 +38,8 @@ def plan_sweep(
         logger.info("%s %s: %s", model.submission_id, ("stays", "goes")[model.retire], model.reason)
     for action in plan.actions:
         logger.info("Planned: %s %s: %s", action.kind, action.subject, action.reason)
+    for name, outage in plan.outages.items():
+        logger.warning("%s is deployed, and down: %s", name, outage.cause)
     for stranger in plan.strangers:
         logger.info("Left alone, since this ledger never recorded it: %s", stranger)
     for problem in plan.problems:

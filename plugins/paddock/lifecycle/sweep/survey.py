@@ -7,10 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal
 
+from paddock.inference.probe import is_hung
+from paddock.inference.protocol import Target
 from paddock.ledger.artifacts import Artifact
 from paddock.ledger.state import Submission
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import describe
+from paddock.lifecycle.sweep.outages import Outage
 from paddock.platforms.service import Listed, Observation, Service
 
 RunState = Literal["alive", "ended", "absent"]
@@ -27,6 +30,8 @@ class Survey:
     artifacts: list[Artifact] = field(default_factory=list)
     runs: dict[str, RunState] = field(default_factory=dict)
     observations: dict[str, Observation] = field(default_factory=dict)
+    # As the sweep before left them.
+    outages: dict[str, Outage] = field(default_factory=dict)
     services: list[Listed] = field(default_factory=list)
     stored: list[str] = field(default_factory=list)
     uploading: list[str] = field(default_factory=list)
@@ -65,7 +70,13 @@ def survey(installation: Installation, run_state: Callable[[str], RunState]) -> 
     def observe(submission: Submission) -> None:
         with seen.trying(f"observe {submission.service_name}"):
             service = Service.model_validate(submission.service)
-            seen.observations[submission.id] = installation.platform.observe(service)
+            found = installation.platform.observe(service)
+            if found.endpoint and found.state in ("starting", "ready"):
+                target = Target.serving(found.endpoint, submission.id, service.spec)
+                if is_hung(target, seconds := installation.settings.request_timeout):
+                    detail = f"its server has made no token in {seconds:g} s"
+                    found = Observation("hung", found.endpoint, detail)
+            seen.observations[submission.id] = found
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(observe, seen.with_status("deployed")))

@@ -6,14 +6,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from urllib.parse import urlencode
 
 from paddock.errors import PaddockError, PermanentError
 
 Json = dict[str, Any]
 
-RBAC_HINT = "Apply containers/kubernetes/rbac.yaml, and run Airflow as its service account."
-_CONNECT_AND_READ_SECONDS = (5, 30)
+RBAC_HINT = (
+    "Upgrade the chart or apply containers/kubernetes/rbac.yaml, "
+    "and run Airflow as a service account that has its role."
+)
+_JSON = "application/json"
 _PAGE = 200
+# Knative lets a pod finish its requests for up to ten minutes.
+DELETE_SECONDS = 660.0
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,11 @@ class Kind:
 
 
 PODS = Kind("/api/v1", "pods")
-SERVICES = Kind("/apis/serving.kserve.io/v1beta1", "inferenceservices")
+CLAIMS = Kind("/api/v1", "persistentvolumeclaims")
+EVENTS = Kind("/api/v1", "events")
+SERVICES = Kind("/api/v1", "services")
+DEPLOYMENTS = Kind("/apis/apps/v1", "deployments")
+INFERENCE_SERVICES = Kind("/apis/serving.kserve.io/v1beta1", "inferenceservices")
 
 
 class AbsentError(PermanentError):
@@ -32,6 +42,10 @@ class AbsentError(PermanentError):
 
 class NotInstalledError(PermanentError):
     """The cluster does not know the kind."""
+
+
+class ForbiddenError(PaddockError):
+    """Not permanent: an API server refuses everyone until it has read its roles."""
 
 
 class ChangedError(PaddockError):
@@ -66,19 +80,18 @@ def explain(method: str, what: str, status: int, body: bytes | str) -> PaddockEr
         if answer.get("details", {}).get("name"):
             return AbsentError(message, "`paddock doctor` says what the cluster lacks.")
         return NotInstalledError(
-            f"The cluster does not serve {what}.", "Install KServe, as docs/production.md shows."
+            f"The cluster does not serve {what}.",
+            "Install KServe, or set PADDOCK_SERVING=deployment.",
         )
-    if status == 409 or (status == 422 and "metadata.uid" in said):
+    if status == 409:
         return ChangedError(message)
     if status == 401:
         return PaddockError(message, "Renew the credentials that Airflow has for the cluster.")
     if status == 403 and "exceeded quota" in said:
         return PaddockError(message, "Raise the namespace's quota, or wait for room in it.")
     if status == 403 and " cannot " in said:
-        # An API server that has just started refuses everyone until it has read its roles.
-        return (PaddockError if method == "GET" else PermanentError)(message, RBAC_HINT)
-    # A patch that does not match the schema earns a 500.
-    if (status < 500 and status not in (408, 410, 429)) or "typed patch object" in said:
+        return (ForbiddenError if method == "GET" else PermanentError)(message, RBAC_HINT)
+    if status < 500 and status not in (408, 410, 429):
         return PermanentError(
             message, "Check the Kubernetes settings and patches with `paddock doctor`."
         )
@@ -106,34 +119,31 @@ class Cluster:
             ) from None
 
     def send(self, method: str, path: str, body: Json | None = None, **query: object) -> bytes:
+        """Straight through the client's pool, since its own methods differ between versions."""
+        from urllib3 import Timeout
         from urllib3.exceptions import HTTPError
 
-        client = self._client
-        content = "application/apply-patch+yaml" if method == "PATCH" else "application/json"
-        request = client.param_serialize(
-            method,
-            path,
-            query_params=[(name, value) for name, value in query.items() if value is not None],
-            header_params={"Content-Type": content},
-            body=body,
-            auth_settings=["BearerToken"],
-        )
+        configuration = self._client.configuration
+        tokens = {each["key"]: each["value"] for each in configuration.auth_settings().values()}
+        asked = urlencode({name: value for name, value in query.items() if value is not None})
         try:
-            response = client.call_api(*request, _request_timeout=_CONNECT_AND_READ_SECONDS)
-            data: bytes = response.read()
-        except Exception as error:
-            # The client reports a TLS fault as an ApiException.
-            if not isinstance(error, HTTPError | OSError) and not hasattr(error, "status"):
-                raise
+            response = self._client.rest_client.pool_manager.request(
+                method,
+                f"{configuration.host}{path}?{asked}",
+                body=None if body is None else json.dumps(body),
+                headers={**self._client.default_headers, "Content-Type": _JSON, **tokens},
+                timeout=Timeout(connect=5, read=30),
+            )
+        except (HTTPError, OSError) as error:
             raise PaddockError(
-                f"The Kubernetes API at {client.configuration.host} does not answer: "
+                f"The Kubernetes API at {configuration.host} does not answer: "
                 f"{getattr(error, 'reason', error)}",
                 "Check that the cluster is up, and within reach of Airflow.",
             ) from None
         if response.status >= 300:
             what = path.rpartition(f"/namespaces/{self.namespace}/")[2]
-            raise explain(method, what, response.status, data)
-        return data
+            raise explain(method, what, response.status, response.data)
+        return bytes(response.data)
 
     def call(self, method: str, path: str, body: Json | None = None, **query: object) -> Json:
         return dict(json.loads(self.send(method, path, body, **query)))
@@ -157,6 +167,17 @@ class Cluster:
             if not (token := page["metadata"].get("continue")):
                 return found
 
+    def create(self, kind: Kind, manifest: Json) -> Json:
+        return self.call("POST", self.path(kind), manifest, fieldValidation="Strict")
+
+    def warnings(self, item: Json) -> list[Json]:
+        """The events that warn about an object. A diagnosis stands without them."""
+        selector = f"type=Warning,involvedObject.uid={item['metadata']['uid']}"
+        try:
+            return list(self.call("GET", self.path(EVENTS), fieldSelector=selector)["items"])
+        except PaddockError:
+            return []
+
     def try_create(self, kind: Kind, manifest: Json) -> None:
         """Pass validation, admission and quotas, and make nothing."""
         self.call("POST", self.path(kind), manifest, dryRun="All", fieldValidation="Strict")
@@ -165,7 +186,7 @@ class Cluster:
         path = self.path(PODS, pod, "log")
         return self.send("GET", path, None, container=container, **options).decode(errors="replace")
 
-    def remove(self, kind: Kind, find: Callable[[], list[Json]], seconds: float) -> None:
+    def remove(self, kind: Kind, find: Callable[[], list[Json]]) -> None:
         """Delete what `find` gives, exactly as it was seen, until it gives nothing."""
 
         def delete_found() -> list[Json]:
@@ -180,17 +201,17 @@ class Cluster:
                         continue
             return found
 
-        wait_until_gone(kind, delete_found, seconds)
+        wait_until_gone(kind, delete_found)
 
 
-def wait_until_gone(kind: Kind, find: Callable[[], list[Json]], seconds: float) -> None:
+def wait_until_gone(kind: Kind, find: Callable[[], list[Json]]) -> None:
     started = time.monotonic()
     while found := find():
-        if (waited := time.monotonic() - started) > seconds:
+        if (waited := time.monotonic() - started) > DELETE_SECONDS:
             meta = found[0]["metadata"]
             held = f", held by {', '.join(meta['finalizers'])}" if meta.get("finalizers") else ""
             raise PaddockError(
-                f"{kind.plural}/{meta['name']} is still there after {seconds:g} s{held}.",
-                "Check that KServe's controller runs, and that the pod's node is healthy.",
+                f"{kind.plural}/{meta['name']} is still there after {DELETE_SECONDS:g} s{held}.",
+                "Check that the cluster's controllers run, and that the pod's node is healthy.",
             )
         time.sleep(min(0.05 + waited / 10, 2))

@@ -1,56 +1,55 @@
-"""What the statuses of an InferenceService and of pods mean."""
+"""What the statuses and events of pods mean."""
 
 import json
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from paddock.platforms.kubernetes.cluster import Json
-from paddock.platforms.kubernetes.manifests import (
-    CONVERTER,
-    FETCHER,
-    MODELS_SECRET,
-    SERVER,
-    UPLOADER,
-)
-from paddock.settings import Settings
+from paddock.platforms.kubernetes.model_pod import FETCHER, MODELS_SECRET, SERVER
 
-_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_CREATE = ("CreateContainerConfigError", "CreateContainerError")
-_PASSING = re.compile(
+# Finds the events that warn about an object.
+Warnings = Callable[[Json], list[Json]]
+
+TRANSIENT = re.compile(
     r"time(d )?out|deadline exceeded|too ?many ?requests|rate limit|qps exceeded|exceeded quota"
     r"|connection reset|unexpected EOF|unavailable|bad gateway|context canceled",
     re.IGNORECASE,
 )
-_REFUSED = re.compile(
-    r"RevisionFailed|FailedCreate|ReconcileFailed.*(denied the request| is invalid)", re.DOTALL
+_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_CREATE = ("CreateContainerConfigError", "CreateContainerError")
+_NO_CLAIM = re.compile(r'persistentvolumeclaim "[^"]*" not found')
+_PAST_OWN_LIMIT = re.compile(r"exceeds the .*limit|exceeded its local ephemeral storage limit")
+_VOLUME_HINT = (
+    "Check the pod's volumes. The claim PADDOCK_MODEL_CACHE_CLAIM must be bound, "
+    "and ReadWriteMany if models run on several nodes."
 )
-_DOWNLOADER = "storage-initializer"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Diagnosis:
     state: Literal["starting", "done", "failed"]
     detail: str = ""
     hint: str | None = None
     # A failure that another pod may not meet.
-    may_pass: bool = False
+    is_transient: bool = False
     # The pod and container whose log says more, and whether it is that of the run before.
     log: tuple[str, str, bool] | None = None
 
 
-def _condition(item: Json, kind: str) -> Json:
+def condition(item: Json, kind: str) -> Json:
     conditions = item.get("status", {}).get("conditions") or []
     return next((each for each in conditions if each.get("type") == kind), {})
 
 
-def _said(status: Json) -> str:
+def said(status: Json) -> str:
     parts = (status.get("reason"), status.get("message"))
     return ": ".join(str(part).strip().rstrip(".") for part in parts if part)
 
 
-def _containers(pod: Json) -> list[Json]:
+def container_statuses(pod: Json) -> list[Json]:
     status = pod.get("status", {})
     return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
 
@@ -59,29 +58,48 @@ def age(timestamp: str, now: float) -> float:
     return now - datetime.fromisoformat(timestamp).timestamp()
 
 
-def _unstarted(pod: Json) -> Verdict | None:
+def lacks_its_claim(pod: Json) -> bool:
+    return bool(_NO_CLAIM.search(said(condition(pod, "PodScheduled"))))
+
+
+def unstarted(pod: Json) -> Diagnosis | None:
     """Why a pod has no node, or one of its containers cannot be made."""
-    scheduled = _condition(pod, "PodScheduled")
+    scheduled = condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":
+        # The rest is about pods that the scheduler could not push out.
+        cause = re.split(r"\.? (no new claims to deallocate, )?preemption:", said(scheduled))[0]
         hint = "Add a node that has room for it, or check its requests, selector and tolerations."
-        return Verdict("starting", f"its pod cannot be scheduled ({_said(scheduled)})", hint)
-    for container in _containers(pod):
+        return Diagnosis(
+            "failed" if lacks_its_claim(pod) else "starting",
+            f"its pod cannot be scheduled ({cause})",
+            _VOLUME_HINT if "volume" in cause.lower() else hint,
+        )
+    for container in container_statuses(pod):
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") in _PULL:
-            detail = f"the image {container.get('image')} cannot be pulled ({_said(waiting)})"
+            detail = f"the image {container.get('image')} cannot be pulled ({said(waiting)})"
             hint = "Check the image's name, and the service account's imagePullSecrets."
         elif waiting.get("reason") in _CREATE:
-            detail = f"its container cannot be made ({_said(waiting)})"
+            detail = f"its container cannot be made ({said(waiting)})"
             hint = "Check the secrets and volumes that the pod refers to."
         else:
             continue
-        return Verdict("starting" if _PASSING.search(_said(waiting)) else "failed", detail, hint)
+        return Diagnosis("starting" if TRANSIENT.search(said(waiting)) else "failed", detail, hint)
     return None
 
 
-def _crash(pod: Json) -> Verdict | None:
+def reported(ended: Json) -> Diagnosis | None:
+    """The error that a `paddock` command left as its termination message."""
+    try:
+        error = json.loads(ended.get("message", ""))["error"]
+        return Diagnosis("failed", error["message"], error["hint"], not error["permanent"])
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _crash(pod: Json) -> Diagnosis | None:
     """One crash may be bad luck, and the kubelet restarts it at once. Two are a loop."""
-    for container in _containers(pod):
+    for container in container_statuses(pod):
         state, name = container.get("state", {}), container["name"]
         ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
         is_done = name != SERVER and state.get("terminated", {}).get("exitCode") == 0
@@ -89,126 +107,66 @@ def _crash(pod: Json) -> Verdict | None:
         if not (ended or loops) or is_done or container.get("ready"):
             continue
         ended = ended or {}
+        loops = loops or container.get("restartCount", 0) + ("terminated" in state) > 1
         log = (pod["metadata"]["name"], name, "terminated" not in state)
-        if name == _DOWNLOADER:
-            what = "the download of its weights"
-            hint = f"Check the secret {MODELS_SECRET}: its keys, and the store's endpoint."
-        else:
-            what, hint = "its server" if name == SERVER else f"its container {name}", None
-        if ended.get("reason") == "OOMKilled" and "running" not in state:
-            hint = (
-                "Raise storageInitializer's memoryLimit in KServe's inferenceservice-config."
-                if name == _DOWNLOADER
-                else "Raise its memory limit with PADDOCK_SERVICE_PATCH."
+        names = {SERVER: "its server", FETCHER: "the download of its weights"}
+        what = names.get(name, f"its container {name}")
+        if ended.get("reason") == "OOMKilled":
+            hint = f"Raise the memory limit of the container {name} with PADDOCK_SERVICE_PATCH."
+            return Diagnosis("failed", f"{what} ran out of memory (OOMKilled)", hint, log=log)
+        if error := reported(ended):
+            return Diagnosis(
+                "starting" if error.is_transient and not loops else "failed",
+                f"{what} failed: {error.detail.rstrip('.')}",
+                f"{error.hint or ''} The pod's S3 keys are in the secret {MODELS_SECRET}.".strip(),
             )
-            return Verdict("failed", f"{what} ran out of memory (OOMKilled)", hint, log=log)
         code = f"exit code {ended.get('exitCode', 'unknown')}"
-        if loops or ("terminated" in state and container.get("restartCount")):
-            return Verdict("failed", f"{what} is in CrashLoopBackOff, with {code}", hint, log=log)
-        return Verdict("starting", f"{what} is restarting after {code}", hint, log=log)
+        if ended.get("reason") == "StartError":
+            return Diagnosis("failed", f"{what} cannot be started ({said(ended)})")
+        if loops:
+            return Diagnosis("failed", f"{what} is in CrashLoopBackOff, with {code}", log=log)
+        return Diagnosis("starting", f"{what} is restarting after {code}", log=log)
     return None
 
 
-def _progress(pod: Json) -> Verdict:
-    running = [each["name"] for each in _containers(pod) if "running" in each.get("state", {})]
-    for name, detail in ((SERVER, "loading the model"), (_DOWNLOADER, "downloading the weights")):
-        if name in running:
-            return Verdict("starting", detail, log=(pod["metadata"]["name"], name, False))
-    return Verdict("starting", "its pod is starting, which includes pulling the image")
-
-
-def is_ready(service: Json) -> bool:
-    return _condition(service, "Ready").get("status") == "True" and bool(address(service))
-
-
-def address(service: Json) -> str | None:
-    """`status.url` is the ingress's, which a cluster-local service does not have."""
-    url = service.get("status", {}).get("address", {}).get("url")
-    return str(url).rstrip("/") if url else None
-
-
-def judge_service(service: Json, pods: list[Json]) -> Verdict:
-    """Of one that is not ready. `Ready: False` alone means little: a Deployment starts that way."""
-    live = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-    live = [pod for pod in live if pod.get("status", {}).get("phase") != "Failed"]
-    troubles = [found for pod in live if (found := _crash(pod) or _unstarted(pod))]
-    if troubles:
-        return max(troubles, key=lambda verdict: verdict.state == "failed")
-    model = service.get("status", {}).get("modelStatus", {})
-    failure, predictor = model.get("lastFailureInfo"), _condition(service, "PredictorReady")
-    if failure and model.get("transitionStatus") in ("BlockedByFailedLoad", "InvalidSpec"):
-        return Verdict("failed", f"KServe could not load the model ({_said(failure)})")
-    if live:
-        return _progress(live[0])
-    if not service.get("status"):
-        return Verdict("starting", "KServe has not taken it up", "Check that its controller runs.")
-    # With Knative, the predictor only says that it has no revision, and this says why.
-    if (revision := _condition(service, "PredictorConfigurationReady")).get("status") == "False":
-        predictor = revision
-    said = _said(predictor) or _said(_condition(service, "Ready"))
-    is_refused = _REFUSED.match(said)
-    if is_refused and predictor.get("status") == "False" and not _PASSING.search(said):
-        return Verdict("failed", f"KServe cannot run its pod ({said})")
-    return Verdict("starting", f"it has no pod ({said})" if said else "it has no pod")
-
-
-def _reported(ended: Json) -> Verdict | None:
-    """The error that `paddock prepare` left as its termination message."""
-    try:
-        error = json.loads(ended.get("message", ""))["error"]
-        return Verdict("failed", error["message"], error["hint"], not error["permanent"])
-    except (ValueError, KeyError, TypeError):
+def _stopped(pods: list[Json]) -> Diagnosis | None:
+    """Pods that a node has evicted or refused. As with crashes, a second one is no accident."""
+    if not pods:
         return None
+    newest = max(pods, key=lambda pod: str(pod["metadata"]["creationTimestamp"]))
+    cause = said(newest["status"]) or said(condition(newest, "DisruptionTarget"))
+    is_lasting = len(pods) > 1 or _PAST_OWN_LIMIT.search(cause)
+    hint = "Give the node more room, or change the pod's resources with PADDOCK_SERVICE_PATCH."
+    detail = f"its node stopped its pod ({cause})"
+    return Diagnosis("failed" if is_lasting else "starting", detail, hint)
 
 
-def started_containers(pod: Json) -> list[str]:
-    """Those of a prepare pod's own containers that have a log, in the order that they run."""
-    begun = {c["name"] for c in _containers(pod) if c.get("state", {}).keys() - {"waiting"}}
-    return [name for name in (FETCHER, CONVERTER, UPLOADER) if name in begun]
+def _progress(pod: Json, warnings: Warnings) -> Diagnosis:
+    running = [c["name"] for c in container_statuses(pod) if "running" in c.get("state", {})]
+    fetched = [c for c in container_statuses(pod) if c["name"] == FETCHER and c.get("ready")]
+    if SERVER in running:
+        return Diagnosis(
+            "starting", "loading the model", log=(pod["metadata"]["name"], SERVER, False)
+        )
+    if FETCHER in running and not fetched:
+        log = (pod["metadata"]["name"], FETCHER, False)
+        return Diagnosis("starting", "fetching the weights", log=log)
+    # A volume that does not come shows only in events.
+    for event in warnings(pod) if not fetched else ():
+        if event.get("reason") in ("FailedAttachVolume", "FailedMount"):
+            return Diagnosis("starting", f"its pod lacks a volume ({said(event)})", _VOLUME_HINT)
+    return Diagnosis("starting", "its pod is starting, which includes pulling the image")
 
 
-def judge_upload(pod: Json, settings: Settings, now: float) -> Verdict:
-    """A failure's detail is a whole sentence."""
-    status, name = pod.get("status", {}), pod["metadata"]["name"]
-    endings = {each["name"]: each.get("state", {}).get("terminated") for each in _containers(pod)}
-    faulty = (each for each in (FETCHER, CONVERTER) if (endings.get(each) or {}).get("exitCode"))
-    container = next(faulty, UPLOADER)
-    ended, log = endings.get(container), (name, container, False)
-
-    def failed(detail: str, hint: str | None = None, may_pass: bool = False) -> Verdict:
-        return Verdict("failed", f"The pod {name} failed: {detail}.", hint, may_pass)
-
-    if status.get("phase") == "Succeeded" or (ended and ended.get("exitCode") == 0):
-        return Verdict("done")
-    if ended and ended.get("reason") == "OOMKilled":
-        memory = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
-        detail = f"it ran out of memory (OOMKilled) at its limit of {memory}"
-        return failed(detail, "Raise PADDOCK_PREPARE_MEMORY.")
-    deadline = pod["spec"].get("activeDeadlineSeconds", settings.prepare_timeout)
-    stuck, has_ended = _unstarted(pod), bool(ended) or status.get("phase") == "Failed"
-    # The kubelet keeps the deadline, unless its node is lost.
-    is_overdue = age(status["startTime"], now) > deadline + 60 if "startTime" in status else False
-    if status.get("reason") == "DeadlineExceeded" or (is_overdue and not has_ended):
-        detail = f"it passed its deadline of {deadline} s (DeadlineExceeded)"
-        if stuck:
-            return failed(f"{detail}, because {stuck.detail}", stuck.hint)
-        return failed(detail, "Raise PADDOCK_PREPARE_TIMEOUT.")
-    disruption = _condition(pod, "DisruptionTarget")
-    if has_ended and (status.get("reason") or disruption.get("status") == "True"):
-        return failed(f"its node stopped it ({_said(status) or _said(disruption)})", may_pass=True)
-    if ended:
-        what = "the engine's prepare command" if container == CONVERTER else "it"
-        detail = f"{what} ended with exit code {ended.get('exitCode')} ({_said(ended)})"
-        cannot_start = ended.get("reason") in ("StartError", "ContainerCannotRun")
-        may_pass = not cannot_start and container != CONVERTER
-        return _reported(ended) or replace(failed(detail, may_pass=may_pass), log=log)
-    if has_ended:
-        return failed("it ended before its container started", may_pass=True)
-    if stuck and stuck.state == "failed":
-        return failed(stuck.detail, stuck.hint)
-    limit = settings.prepare_schedule_timeout
-    if "startTime" not in status and age(pod["metadata"]["creationTimestamp"], now) > limit:
-        cause = stuck or Verdict("starting", "no node has taken it")
-        waited = f"after {limit} s (PADDOCK_PREPARE_SCHEDULE_TIMEOUT), {cause.detail}"
-        return failed(waited.replace("its pod", "it"), cause.hint)
-    return stuck or Verdict("starting")
+def diagnose_pods(pods: list[Json], warnings: Warnings) -> Diagnosis | None:
+    """Why a service's pods are not ready. None if it has no pod to blame."""
+    pods = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+    ended = [pod for pod in pods if pod.get("status", {}).get("phase") in ("Failed", "Succeeded")]
+    live = [
+        pod for pod in pods if pod not in ended and condition(pod, "Ready").get("status") != "True"
+    ]
+    stopped = _stopped(ended)
+    troubles = [found for pod in live if (found := _crash(pod) or unstarted(pod))]
+    if troubles := [*troubles, *filter(None, [stopped])]:
+        return max(troubles, key=lambda each: each.state == "failed")
+    return _progress(live[0], warnings) if live else None

@@ -1,8 +1,23 @@
-"""Read a pod's log piece by piece, each line once."""
+"""Read a pod's log: its end, or all of it piece by piece."""
 
+import contextlib
 from dataclasses import dataclass
 
+from paddock.errors import PaddockError
 from paddock.platforms.kubernetes.cluster import Cluster
+from paddock.platforms.kubernetes.diagnosis import Diagnosis
+
+_LAST_LINES = 40
+
+
+def last_lines(cluster: Cluster, diagnosis: Diagnosis) -> list[str]:
+    if diagnosis.log:
+        pod, container, previous = diagnosis.log
+        # The log goes with its node, and the diagnosis stands without it.
+        with contextlib.suppress(PaddockError):
+            text = cluster.read_log(pod, container, previous=previous, tailLines=_LAST_LINES)
+            return [line[:500] for line in text.splitlines() if line.strip()]
+    return []
 
 
 @dataclass

@@ -65,3 +65,9 @@ def lay_over(manifest: Json, patch: Json) -> Json:
     ours = {k: v for k, v in manifest["metadata"]["labels"].items() if k.startswith("paddock/")}
     identity = {key: manifest[key] for key in ("apiVersion", "kind")}
     return dict(merge(merge(manifest, patch), identity | {"metadata": kept | {"labels": ours}}))
+
+
+def pod_part(patch: Json) -> Json:
+    """What a service's patch says of its pod, as an InferenceService's or as a Deployment's."""
+    spec = patch.get("spec") or {}
+    return {**((spec.get("template") or {}).get("spec") or {}), **(spec.get("predictor") or {})}

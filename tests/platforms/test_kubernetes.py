@@ -1,4 +1,4 @@
-"""The KServe platform against a real API server, with only the rights of rbac.yaml."""
+"""Both modes against a real API server, with only the rights of rbac.yaml."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes.cluster import ChangedError, Cluster
 from paddock.platforms.service import Listed
-from tests.support.cluster import PODS, SERVICES
+from tests.support.cluster import CORE, DEPLOYMENTS, PODS, SERVICES
 from tests.support.kserve import predictor_pod
 from tests.support.node import stand_in_node
 from tests.support.servers import free_port, wait_for
@@ -27,45 +27,116 @@ def platform(api):
     return Installation().platform
 
 
+@pytest.fixture(params=[SERVICES, DEPLOYMENTS], ids=["kserve", "deployment"])
+def path(request, monkeypatch):
+    """Where services are, in each mode in turn. It has to come before `platform`."""
+    monkeypatch.setenv("PADDOCK_SERVING", "kserve" if request.param == SERVICES else "deployment")
+    return request.param
+
+
+def listing(api, path):
+    return api.call("GET", path)["items"]
+
+
+def become_ready(api, path):
+    status = READY if path == SERVICES else {"replicas": 1, "readyReplicas": 1}
+    api.patch(f"{path}/{NAME}/status", {"status": status})
+
+
 def patched(monkeypatch, tmp_path, patch):
     (tmp_path / "patch.json").write_text(json.dumps(patch))
     monkeypatch.setenv("PADDOCK_SERVICE_PATCH", str(tmp_path / "patch.json"))
     return Installation().platform
 
 
-@pytest.mark.parametrize("engine", ["vllm", "transformers"])
-@pytest.mark.parametrize("streams", ["true", "false"])
-def test_the_service_and_its_pod_pass_strict_validation(
-    api, platform, make_service, monkeypatch, engine, streams
+@pytest.mark.parametrize(
+    "setting",
+    ["PADDOCK_VLLM_STREAMING=true", "PADDOCK_MODEL_CACHE_CLAIM=cache", "PADDOCK_REPLICAS=2"],
+)
+def test_the_service_and_its_pod_pass_strict_validation_and_the_baseline_level(
+    api, path, make_service, monkeypatch, setting
 ):
-    monkeypatch.setenv("PADDOCK_VLLM_STREAMING", streams)
-    service = make_service(request={"engine": engine}, gpus=2)
+    monkeypatch.setenv(*setting.split("="))
+    platform, service = Installation().platform, make_service(gpus=2)
     platform.apply(service)
-    first = api.services()[NAME]
-    assert first["spec"]["predictor"] == platform.render(service)["spec"]["predictor"]
-    assert first["metadata"]["managedFields"][0]["operation"] == "Apply"
-    api.call("POST", PODS, predictor_pod(api, first), dryRun="All", fieldValidation="Strict")
+    (first,) = listing(api, path)
+    spec = (first["spec"].get("template") or predictor_pod(first))["spec"]
+    pod = {"metadata": {"name": "pod"}, "spec": spec}
+    api.call("POST", PODS, pod, dryRun="All", fieldValidation="Strict")
     platform.apply(service)
-    assert api.services()[NAME] == first
+    assert listing(api, path) == [first]
 
 
-def test_a_misspelt_field_in_a_patch_fails_for_good(api, make_service, monkeypatch, tmp_path):
+def test_a_misspelt_field_in_a_patch_fails_for_good(api, path, make_service, monkeypatch, tmp_path):
     platform = patched(monkeypatch, tmp_path, {"spec": {"predictor": {"nodeSelecter": {"a": "b"}}}})
     with pytest.raises(PermanentError, match="nodeSelecter"):
         platform.apply(make_service())
-    assert api.services() == {}
+    assert listing(api, path) == []
 
 
-def test_a_redeploy_does_not_inherit_the_readiness_from_before(api, platform, make_service):
+def test_a_redeploy_does_not_inherit_the_readiness_from_before(api, path, platform, make_service):
     first, second = make_service(), make_service(attempt=2)
     assert platform.observe(first).state == "absent"
     platform.apply(first)
     assert platform.observe(first).state == "starting"
-    api.patch(f"{SERVICES}/{NAME}/status", {"status": READY})
+    become_ready(api, path)
     seen = platform.observe(first)
-    assert (seen.state, seen.endpoint) == ("ready", "http://m.svc")
+    endpoint = "http://m.svc" if path == SERVICES else f"http://{NAME}.paddock.svc"
+    assert (seen.state, seen.endpoint) == ("ready", endpoint)
     platform.apply(second)
     assert (platform.observe(first).state, platform.observe(second).state) == ("absent", "starting")
+
+
+def test_a_service_keeps_its_mode_until_it_is_redeployed(api, make_service, monkeypatch):
+    Installation().platform.apply(old := make_service())
+    become_ready(api, SERVICES)
+    monkeypatch.setenv("PADDOCK_SERVING", "deployment")
+    platform = Installation().platform
+    # As KServe makes it, with the labels of its InferenceService.
+    copy = platform.render(make_service())
+    api.apply(copy | {"metadata": copy["metadata"] | {"name": f"{NAME}-predictor"}})
+    assert (platform.observe(old).state, platform.list()) == ("ready", [Listed(NAME, "ours", 1)])
+    platform.apply(make_service(attempt=2))
+    assert (api.services(), platform.list()) == ({}, [Listed(NAME, "ours", 2)])
+
+
+def test_a_deployment_gets_its_service_back_and_leaves_a_strangers(api, make_service, monkeypatch):
+    monkeypatch.setenv("PADDOCK_SERVING", "deployment")
+    platform, service, address = Installation().platform, make_service(), f"{CORE}/services/{NAME}"
+    platform.apply(service)
+    become_ready(api, DEPLOYMENTS)
+    api.call("DELETE", address)
+    assert platform.observe(service).detail == "its Service has been deleted"
+    platform.apply(service)
+    assert api.call("GET", address)["spec"]["selector"]["paddock/service"] == NAME
+    theirs = api.patch(address, {"metadata": {"labels": None}})
+    with pytest.raises(ConflictError, match="The Service"):
+        platform.apply(service)
+    platform.delete(NAME, "ours", 1)
+    assert (listing(api, DEPLOYMENTS), api.call("GET", address)) == ([], theirs)
+
+
+def test_a_cluster_without_knative_is_found_out_from_the_event(api, platform, make_service):
+    platform.apply(service := make_service())
+    about = {
+        "kind": "InferenceService",
+        "namespace": "paddock",
+        "uid": api.services()[NAME]["metadata"]["uid"],
+    }
+    event = {"type": "Warning", "reason": "ServerlessModeRejected", "involvedObject": about}
+    api.call("POST", f"{CORE}/events", {"metadata": {"name": "event"}, **event})
+    seen = platform.observe(service)
+    assert (seen.state, "Install Knative" in seen.hint) == ("failed", True)
+
+
+def test_a_cache_that_cannot_be_cleaned_is_an_error_that_leaves_no_pod(api, monkeypatch):
+    monkeypatch.setenv("PADDOCK_MODEL_CACHE_CLAIM", "cache")
+    with stand_in_node(api) as node:
+        Installation().platform.evict("s3://bucket/key/")
+        node.unpullable.add("cleaner")
+        with pytest.raises(PaddockError, match=r"cannot be cleaned: the image .* cannot be pulled"):
+            Installation().platform.evict("s3://bucket/key/")
+        assert (len(node.started), api.pods()) == (2, {})
 
 
 def test_a_service_that_has_failed_is_made_anew(api, platform, make_service):
@@ -78,38 +149,44 @@ def test_a_service_that_has_failed_is_made_anew(api, platform, make_service):
     assert api.services()[NAME]["metadata"]["uid"] != failed["metadata"]["uid"]
 
 
-def test_a_late_step_of_an_old_attempt_leaves_the_new_service(api, platform, make_service):
+def test_a_late_step_of_an_old_attempt_leaves_the_new_service(api, path, platform, make_service):
     platform.apply(make_service(attempt=2))
     platform.apply(make_service(attempt=1))
     platform.delete(NAME, "ours", 1)
     assert platform.list() == [Listed(NAME, "ours", 2)]
     platform.delete(NAME, "ours", 3)
     platform.delete(NAME, "ours", 3)
-    assert api.services() == {}
+    assert listing(api, path) == listing(api, f"{CORE}/services") == []
 
 
-def test_a_stale_look_neither_overwrites_nor_deletes(api, platform, make_service, monkeypatch):
+def test_a_stale_look_neither_overwrites_nor_deletes(
+    api, path, platform, make_service, monkeypatch
+):
     platform.apply(make_service())
-    stale = api.services()[NAME]
+    (stale,) = listing(api, path)
     platform.apply(make_service(attempt=2))
-    answers = iter([None, stale, stale, None])
-    monkeypatch.setattr(Cluster, "get", lambda *_: next(answers))
-    for _ in range(2):
-        with pytest.raises(ChangedError):
-            platform.apply(make_service())
+    get, answers = Cluster.get, [None]
+
+    def get_late(self, kind, name):
+        return answers.pop() if answers and self.path(kind) == path else get(self, kind, name)
+
+    monkeypatch.setattr(Cluster, "get", get_late)
+    with pytest.raises(ChangedError):
+        platform.apply(make_service())
+    answers.append(stale)
     platform.delete(NAME, "ours", 1)
-    assert platform.list() == [Listed(NAME, "ours", 2)]
+    assert (answers, platform.list()) == ([], [Listed(NAME, "ours", 2)])
 
 
 @pytest.mark.parametrize("labels", [{"paddock/installation": "theirs"}, None])
-def test_someone_elses_service_is_left_alone(api, platform, make_service, labels):
+def test_someone_elses_service_is_left_alone(api, path, platform, make_service, labels):
     platform.apply(make_service())
-    before = api.patch(f"{SERVICES}/{NAME}", {"metadata": {"labels": labels}})
+    before = api.patch(f"{path}/{NAME}", {"metadata": {"labels": labels}})
     with pytest.raises(ConflictError, match="did not make it"):
         platform.apply(make_service())
     platform.delete(NAME, "ours", 9)
     assert platform.observe(make_service()).state == "absent"
-    assert api.services() == {NAME: before}
+    assert api.call("GET", f"{path}/{NAME}") == before
     assert platform.list() == ([Listed(NAME, "theirs", 1)] if labels else [])
 
 
@@ -118,9 +195,9 @@ def test_deleting_waits_for_the_finalizer_and_then_for_the_pod(
 ):
     platform.apply(make_service())
     service = api.patch(f"{SERVICES}/{NAME}", {"metadata": {"finalizers": ["test/hold"]}})
-    api.call("POST", PODS, predictor_pod(api, service))
+    api.call("POST", PODS, predictor_pod(service))
     with monkeypatch.context() as short:
-        short.setattr("paddock.platforms.kubernetes.platform.DELETE_SECONDS", 0.2)
+        short.setattr("paddock.platforms.kubernetes.cluster.DELETE_SECONDS", 0.2)
         with pytest.raises(PaddockError, match="held by test/hold"):
             platform.delete(NAME, "ours", 1)
     api.patch(f"{SERVICES}/{NAME}", {"metadata": {"finalizers": None}})
@@ -156,7 +233,7 @@ def test_the_role_reaches_no_other_namespace_and_no_secret(api, make_service, mo
     assert "rbac.yaml" in refusal.value.hint
 
 
-def test_an_api_server_that_is_down_is_a_fault_that_may_pass(api, make_service):
+def test_an_api_server_that_is_down_is_a_transient_fault(api, make_service):
     def client():
         from kubernetes.client import ApiClient, Configuration
 
@@ -188,11 +265,11 @@ def test_a_crash_loop_is_reported_with_its_last_lines(
 
 
 def test_a_failed_download_is_reported_as_one(api, platform, make_service, s3_server):
-    api.put_secret("paddock-models", s3_server.env | {"S3_ENDPOINT": s3_server.url})
+    api.put_secret("paddock-models", s3_server.env)
     with stand_in_node(api):
         seen = failure(platform, make_service(artifact_uri="s3://ready/nothing/"))
     assert "the download of its weights" in seen.detail
-    assert "No model found" in seen.last_lines[-1]
+    assert "paddock-manifest.json" in seen.detail
 
 
 def test_an_image_that_cannot_be_pulled_is_named(api, platform, make_service):

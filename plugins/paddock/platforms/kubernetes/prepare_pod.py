@@ -1,0 +1,132 @@
+"""The pod that prepares weights."""
+
+from dataclasses import dataclass
+
+from paddock.engines.spec import PADDOCK_USER, PrepareSpec
+from paddock.errors import PermanentError
+from paddock.platforms.kubernetes.cluster import Json
+from paddock.platforms.kubernetes.containers import (
+    ISOLATED,
+    RESULT_OPTION,
+    confined,
+    from_secret,
+    gpu_toleration,
+    literal,
+    variables,
+)
+from paddock.platforms.kubernetes.labels import PREPARE, labels
+from paddock.platforms.kubernetes.patches import lay_over
+from paddock.settings import Settings
+from paddock.weights.convert.engine_command import EngineCommand
+from paddock.weights.plan import WeightsPlan
+
+# KubernetesPodOperator's name for a pod's main container.
+UPLOADER = "base"
+# They run before it, for a custom engine that makes its own weights.
+FETCHER, CONVERTER = "fetch", "prepare"
+# The chart makes it.
+PREPARE_SECRET = "paddock-prepare"
+
+_SCRATCH = "/scratch"
+_FETCHED, _MADE = f"{_SCRATCH}/model", "/made"
+
+
+@dataclass(frozen=True)
+class Upload:
+    """One attempt's run of `paddock prepare`."""
+
+    service_name: str
+    installation: str
+    attempt: int
+    spec: PrepareSpec
+    arguments: list[str]
+    quantizes: bool
+    plan: WeightsPlan | None = None
+
+
+def uploader_name(service_name: str) -> str:
+    return f"{service_name}-uploader"
+
+
+def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
+    gpus = settings.prepare_gpus if upload.quantizes else 0
+    limits = {"memory": settings.prepare_memory}
+    limits |= {settings.gpu_resource: str(gpus)} if gpus else {}
+    tolerations = settings.prepare_tolerations
+    if tolerations is None:
+        tolerations = [gpu_toleration(settings)]
+    # The pod must arrive at the same plan as the task did.
+    shared = {
+        "PADDOCK_FORCE_LLMCOMPRESSOR": settings.force_llmcompressor,
+        "PADDOCK_MIRROR_ORG": settings.mirror_org,
+        "PADDOCK_MODELS_DIR": settings.models_dir,
+        "PADDOCK_SCRATCH_DIR": _SCRATCH,
+    }
+    container: Json = {
+        "name": UPLOADER,
+        "image": upload.spec.image,
+        "command": literal(upload.spec.command),
+        "args": literal([*upload.arguments, RESULT_OPTION]),
+        "env": variables({name: str(value) for name, value in shared.items() if value}),
+        "envFrom": from_secret(PREPARE_SECRET),
+        "resources": {"requests": {"cpu": settings.prepare_cpu, **limits}, "limits": limits},
+        "securityContext": confined(),
+        "volumeMounts": [{"name": "scratch", "mountPath": _SCRATCH}],
+    }
+    manifest: Json = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": uploader_name(upload.service_name),
+            "namespace": settings.namespace,
+            "labels": {
+                **labels(upload.installation, upload.service_name, upload.attempt, PREPARE),
+                # In a mesh, the pod would have no use for its sidecar.
+                "sidecar.istio.io/inject": "false",
+            },
+            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": settings.prepare_timeout,
+            "serviceAccountName": settings.prepare_service_account,
+            **ISOLATED,
+            "nodeSelector": settings.prepare_node_selector,
+            "tolerations": tolerations,
+            "containers": [container],
+            "volumes": [{"name": "scratch", "emptyDir": {}}],
+        },
+    }
+    if upload.spec.step and upload.plan:
+        container["args"].append(f"--made={_MADE}")
+        container["volumeMounts"].append({"name": "made", "mountPath": _MADE})
+        manifest["spec"]["volumes"].append({"name": "made", "emptyDir": {}})
+        # What a patch gives the main container, such as a volume or a limit, these need too.
+        patched = lay_over(manifest, patch)["spec"]["containers"][0]
+        manifest["spec"]["initContainers"] = _own_steps(upload.spec.step, upload.plan, patched)
+    return lay_over(manifest, patch)
+
+
+def _own_steps(step: EngineCommand, plan: WeightsPlan, main: Json) -> list[Json]:
+    """Paddock fetches the model, and the engine's image fills the volume that `main` stores."""
+    if not step.image:
+        raise PermanentError(
+            "The engine has no image for its prepare command on Kubernetes.",
+            "Give it `prepare.image` in the file that PADDOCK_ENGINES_FILE names.",
+        )
+    fetch = [plan.source, _FETCHED, f"--revision={plan.commit or 'main'}"]
+    fetch += ["--weight-format=safetensors", "--quantization-mode=none"]
+    fetcher = {"name": FETCHER, "args": literal([*fetch, RESULT_OPTION])}
+    program, *arguments = literal(step.filled(plan, _FETCHED, _MADE))
+    environment = {"HOME": _SCRATCH} | step.environment
+    inherited = [each for each in main.get("env", ()) if each["name"] not in environment]
+    converter = {
+        "name": CONVERTER,
+        "image": step.image,
+        "command": [program],
+        "args": arguments,
+        "env": inherited + variables(environment),
+        # As the user of Paddock's image, which has to read whatever the command writes.
+        "securityContext": confined(PADDOCK_USER) | main.get("securityContext", {}),
+    }
+    return [main | each for each in ([fetcher, converter] if step.needs_model else [converter])]
