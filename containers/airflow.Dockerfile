@@ -1,10 +1,15 @@
 # Airflow with Paddock's DAGs. It has every extra, because tasks judge safety with torch, and on
 # the local platform they also prepare and serve models.
-FROM python:3.11.13-slim-bookworm
+ARG BASE=python:3.11.13-slim-bookworm
+FROM $BASE
 
+# The dependencies come first, for an empty package, so that a change of the code reuses them.
 ARG EXTRAS=all
-RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"
+COPY pyproject.toml requirements.txt /source/
+RUN cd /source && mkdir -p plugins/paddock dags && touch README.md LICENSE \
+    && pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"
+COPY . /source
+RUN pip install --no-cache-dir --no-deps --force-reinstall /source
 
 RUN useradd --uid 10001 --create-home paddock \
     && install --directory --owner paddock /var/lib/paddock

@@ -1,9 +1,15 @@
-# The gateway. With `--build-arg EXTRAS=gateway,serve` it can also run reward models.
-FROM python:3.11.13-slim-bookworm
+# The gateway, and `paddock fetch` in model pods. With `--build-arg EXTRAS=gateway,serve` it can
+# also run reward models.
+ARG BASE=python:3.11.13-slim-bookworm
+FROM $BASE
 
+# The dependencies come first, for an empty package, so that a change of the code reuses them.
 ARG EXTRAS=gateway
-RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"
+COPY pyproject.toml requirements.txt /source/
+RUN cd /source && mkdir -p plugins/paddock dags && touch README.md LICENSE \
+    && pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"
+COPY . /source
+RUN pip install --no-cache-dir --no-deps --force-reinstall /source
 
 RUN useradd --uid 10001 --create-home paddock \
     && install --directory --owner paddock /var/lib/paddock

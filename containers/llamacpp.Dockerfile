@@ -8,11 +8,15 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && python3 -m venv /opt/paddock
 ENV PATH=/opt/paddock/bin:/app:$PATH \
-    LD_LIBRARY_PATH=/app
+    LD_LIBRARY_PATH=/app:/usr/local/nvidia/lib64
 
+# The dependencies come first, for an empty package, so that a change of the code reuses them.
 ARG EXTRAS=prepare
-RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"
+COPY pyproject.toml requirements.txt /source/
+RUN cd /source && mkdir -p plugins/paddock dags && touch README.md LICENSE \
+    && pip install --no-cache-dir --constraint /source/requirements.txt "/source[$EXTRAS]"
+COPY . /source
+RUN pip install --no-cache-dir --no-deps --force-reinstall /source
 
 RUN useradd --uid 10001 --create-home paddock \
     && install --directory --owner paddock /var/lib/paddock

@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: Namespace
 metadata:
-  # At most 18 characters, so that every model's host name fits in 63.
+  # With KServe, at most 18 characters, so that every model's host name fits in 63.
   name: paddock
   labels:
     # Whoever may make pods here still cannot make one that reaches into its node.

@@ -1,4 +1,4 @@
-"""There is no container engine here, so each Dockerfile's install is repeated in a clean venv.
+"""Each extra alone, in a clean venv. tests/cluster builds and runs the images themselves.
 
 The wheel is built from what .dockerignore lets in. Its dependencies are linked in from this
 environment and not downloaded again, and pip then confirms that they are all the extra asks for.
@@ -81,7 +81,7 @@ def link(source, target):
 class Image:
     def __init__(self, name, wheel, folder, extras=None):
         self.folder = folder
-        extras = extras or instruction(name, "ARG").removeprefix("EXTRAS=")
+        extras = extras or instruction(name, "ARG").partition("EXTRAS=")[2]
         venv.create(folder / "venv", symlinks=True)
         python = folder / "venv" / "bin" / "python"
         site = self.site = Path(sysconfig.get_path("purelib", "venv", {"base": folder / "venv"}))
@@ -132,7 +132,7 @@ class Image:
 
 @pytest.mark.parametrize("image", ["airflow", "gateway", "prepare"])
 def test_an_image_has_a_pinned_base_the_lock_and_no_root(image):
-    assert re.fullmatch(r"python:\d+\.\d+\.\d+-slim-\w+", instruction(image, "FROM"))
+    assert re.match(r"BASE=python:\d+\.\d+\.\d+-slim-\w+ ", instruction(image, "ARG"))
     assert '--constraint /source/requirements.txt "/source[$EXTRAS]"' in instruction(image, "RUN")
     assert int(instruction(image, "USER")) > 0
 
@@ -156,7 +156,7 @@ def test_the_gateway_extra_alone_runs_the_gateway(wheel, tmp_path, postgres_serv
 
 @pytest.mark.slow
 def test_the_prepare_extra_alone_quantizes_and_the_serve_extra_alone_serves(wheel, tmp_path):
-    assert instruction("prepare", "ARG") == "EXTRAS=prepare,serve"
+    assert instruction("prepare", "ARG").endswith("EXTRAS=prepare,serve")
     source, stored = write_model(tmp_path / "source"), tmp_path / "stored"
     image = Image("prepare", wheel, tmp_path / "prepare", "prepare")
     assert image.lacks("airflow", "kubernetes")

@@ -1,0 +1,87 @@
+{{/* One of Paddock's images: (list $ "gateway") */}}
+{{- define "paddock.image" -}}
+{{- $root := first . -}}
+{{- with $root.Values.image.registry }}{{ trimSuffix "/" . }}/{{ end -}}
+paddock-{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion }}
+{{- end }}
+
+{{- define "paddock.secret" }}{{ .Values.existingSecrets.paddock | default "paddock" }}{{ end }}
+
+{{- define "paddock.airflowSecret" }}{{ .Values.existingSecrets.airflow | default "paddock-airflow" }}{{ end }}
+
+{{/* A variable's value. Helm reads numbers as floats, and would print a large one as 1e+06. */}}
+{{- define "paddock.text" }}{{ if kindIs "string" . }}{{ . }}{{ else }}{{ toJson . }}{{ end }}{{ end }}
+
+{{- define "paddock.pullSecrets" }}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* What the specs of the chart's own pods share: (list $ GROUP_OF_ITS_VOLUMES) */}}
+{{- define "paddock.pod" -}}
+{{- $root := first . -}}
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  fsGroup: {{ last . }}
+  fsGroupChangePolicy: OnRootMismatch
+  seccompProfile: {type: RuntimeDefault}
+{{- include "paddock.pullSecrets" $root }}
+{{- with $root.Values.nodeSelector }}
+nodeSelector: {{ toJson . }}
+{{- end }}
+{{- with $root.Values.tolerations }}
+tolerations: {{ toJson . }}
+{{- end }}
+{{- end }}
+
+{{/* The values that Paddock reads as files in /etc/paddock. */}}
+{{- define "paddock.files" }}
+{{- range $name, $value := pick .Values "servicePatch" "preparePatch" "engines" }}{{ if $value }}
+{{ $name }}.json: {{ toJson $value | quote }}
+{{- end }}{{ end }}
+{{- end }}
+
+{{- define "paddock.confined" -}}
+allowPrivilegeEscalation: false
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* Pods read their variables once, so an upgrade that changes any has to replace them. */}}
+{{- define "paddock.restartOnChange" -}}
+{{- if not .Values.forKustomize }}
+annotations:
+  {{- $values := pick .Values "store" "hub" "existingSecrets" }}
+  {{- $values = set $values "urls" (pick .Values.postgresql "ledgerUrl" "airflowUrl") }}
+  {{- $values = set $values "airflow" .Values.airflow.external }}
+  {{- $settings := include (print .Template.BasePath "/settings.yaml") . }}
+  paddock/configuration: {{ print $settings (toJson $values) | sha256sum }}
+{{- end }}
+{{- end }}
+
+{{/* The spec of a volume claim, from values that have `size` and `storageClass`. */}}
+{{- define "paddock.claim" -}}
+accessModes: [{{ .accessMode | default "ReadWriteOnce" }}]
+{{- with .storageClass }}
+storageClassName: {{ . }}
+{{- end }}
+resources:
+  requests:
+    storage: {{ .size }}
+{{- end }}
+
+{{/* A command that waits until the ledger's database answers, and then migrates the ledger. */}}
+{{- define "paddock.migrate" }}paddock migrate --wait 300{{ end }}
+
+{{- define "paddock.gatewayContainer" -}}
+image: {{ include "paddock.image" (list . "gateway") }}
+envFrom:
+  - configMapRef: {name: paddock}
+  - secretRef: {name: {{ include "paddock.secret" . }}}
+resources: {{ toJson .Values.gateway.resources }}
+securityContext: {{- include "paddock.confined" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,149 @@
+"""The chart and the kustomize folder, as helm and an API server see them. tests/cluster runs it."""
+
+import base64
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from paddock.cli.doctor.cluster import MODE_RIGHTS, OPTIONAL_RIGHTS, RIGHTS
+from paddock.settings import load_settings
+from tests.support.cluster import MANIFESTS, PODS, read_manifests
+from tests.support.needs import ROOT, program
+
+pytestmark = pytest.mark.slow
+BUCKET = {"store": {"uri": "s3://bucket/prefix", "accessKeyId": "a", "secretAccessKey": "b"}}
+EVERYTHING = BUCKET | {
+    "image": {"registry": "example.com/team/", "pullSecrets": ["pull"]},
+    "ingress": {"enabled": True, "host": "paddock.example.com", "tlsSecret": "tls"},
+    "serviceMonitor": {"enabled": True, "tokenSecret": "metrics"},
+    "settings": {"PADDOCK_MAX_GPUS": 2_000_000, "PADDOCK_PREPARE_TOLERATIONS": [{"key": "spot"}]},
+    "servicePatch": {"spec": {"predictor": {"nodeSelector": {"note": "{{ x }}: 'a'"}}}},
+    "serviceAccounts": {"models": {"eks.amazonaws.com/role-arn": "arn"}},
+}
+OWN_AIRFLOW = {
+    "enabled": False,
+    "external": {
+        "url": "https://airflow.example.com",
+        "token": "t",
+        "serviceAccounts": [{"name": "worker", "namespace": "airflow"}],
+    },
+}
+
+
+def helm(values):
+    command = [program("helm"), "template", "p", ROOT / "charts" / "paddock", "-npaddock", "-f-"]
+    return subprocess.run(command, input=json.dumps(values), capture_output=True, text=True)
+
+
+def by_name(text):
+    found = filter(None, yaml.load_all(text, yaml.CSafeLoader))
+    return {f"{each['kind']}/{each['metadata']['name']}": each for each in found}
+
+
+def render(values):
+    result = helm(values)
+    assert result.returncode == 0, result.stderr
+    return by_name(result.stdout)
+
+
+def secret(objects, name):
+    return {k: base64.b64decode(v).decode() for k, v in objects[f"Secret/{name}"]["data"].items()}
+
+
+def assert_accepted(api, objects):
+    for manifest in objects.values():
+        # Its definition comes with Prometheus's operator.
+        if manifest["kind"] != "ServiceMonitor":
+            assert api.apply(manifest, dryRun="All")["kind"] == manifest["kind"]
+        if manifest["kind"] in ("Deployment", "Job"):
+            # Only a pod meets the namespace's security level.
+            spec = {"serviceAccountName": "paddock-prepare"} | manifest["spec"]["template"]["spec"]
+            api.call("POST", PODS, {"metadata": {"name": "pod"}, "spec": spec}, dryRun="All")
+
+
+@pytest.mark.parametrize("values", [BUCKET, EVERYTHING, BUCKET | {"airflow": OWN_AIRFLOW}])
+def test_the_api_server_accepts_the_chart_strictly(api, values):
+    assert_accepted(api, render(values))
+
+
+def test_the_kustomize_folder_is_up_to_date_and_accepted(api, tmp_path):
+    program("helm")
+    make = ["make", "manifests", f"MANIFESTS={tmp_path}"]
+    subprocess.run(make, cwd=ROOT, check=True)
+    made = {path.name: path.read_text() for path in tmp_path.glob("*.yaml")}
+    assert {name: (MANIFESTS / name).read_text() for name in made} == made, "run `make manifests`"
+    assert {*made, "namespace.yaml"} == set(read_manifests("kustomization.yaml")[0]["resources"])
+    objects = by_name(subprocess.check_output([program("kubectl"), "kustomize", MANIFESTS]))
+    assert "image: paddock-" not in yaml.dump(objects)
+    assert_accepted(api, objects)
+
+
+def test_the_role_grants_what_the_doctor_asks_for_and_no_more():
+    granted = {
+        (group, *resource.partition("/")[::2]): tuple(rule["verbs"])
+        for rule in render(BUCKET)["Role/paddock-airflow"]["rules"]
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+    }
+    assert granted == RIGHTS | OPTIONAL_RIGHTS | MODE_RIGHTS["kserve"] | MODE_RIGHTS["deployment"]
+
+
+def test_values_become_the_settings_that_they_mean(monkeypatch):
+    objects = render(EVERYTHING)
+    given = objects["ConfigMap/paddock"]["data"] | secret(objects, "paddock")
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    settings = load_settings()
+    assert {f"PADDOCK_{name.upper()}" for name in settings.model_fields_set} >= set(given)
+    assert (settings.serving, settings.model_cache_size) == ("deployment", 200 * 2**30)
+    assert (settings.max_gpus, settings.prepare_tolerations) == (2_000_000, [{"key": "spot"}])
+    assert settings.fetch_image == "example.com/team/paddock-gateway:0.1.0"
+    assert settings.url == "https://paddock.example.com"
+    patch = objects["ConfigMap/paddock-files"]["data"][settings.service_patch.name]
+    assert json.loads(patch) == EVERYTHING["servicePatch"]
+
+
+def test_models_get_neither_the_hubs_token_nor_the_writers_keys():
+    reader = {"reader": {"accessKeyId": "c", "secretAccessKey": "d"}, "sessionToken": "s"}
+    objects = render({"store": BUCKET["store"] | reader, "hub": {"token": "hf"}})
+    assert sorted(secret(objects, "paddock-prepare").values()) == ["a", "b", "hf", "s"]
+    assert sorted(secret(objects, "paddock-models").values()) == ["c", "d"]
+
+
+def test_an_airflow_and_a_database_of_ones_own_replace_the_charts():
+    database = {"enabled": False, "ledgerUrl": "postgresql://own/ledger"}
+    objects = render(BUCKET | {"airflow": OWN_AIRFLOW, "postgresql": database})
+    assert not {"Deployment/paddock-airflow", "StatefulSet/paddock-postgresql"} & set(objects)
+    wanted = {"PADDOCK_DATABASE_URL": "postgresql://own/ledger", "PADDOCK_AIRFLOW_TOKEN": "t"}
+    assert secret(objects, "paddock") == wanted
+    assert objects["RoleBinding/paddock-airflow"]["subjects"][-1]["name"] == "worker"
+    assert "airflow" in str(
+        objects["NetworkPolicy/paddock-models"]["spec"]["ingress"][0]["from"][1]
+    )
+
+
+def test_with_secrets_of_ones_own_the_chart_makes_none():
+    own = {"paddock": "mine", "airflow": "also-mine", "store": True}
+    objects = render(BUCKET | {"existingSecrets": own, "postgresql": {"enabled": False}})
+    assert not any(name.startswith("Secret/") for name in objects)
+    assert "also-mine" in str(objects["Deployment/paddock-airflow"])
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ({"store": {}}, "Set store.uri"),
+        ({"store": {"uri": "bucket"}}, "/store/uri"),
+        ({"store": {"uri": "s3://bucket", "accessKeyId": "a"}}, "needs both"),
+        ({"modelcache": {}}, "modelcache"),
+        ({"settings": {"MAX_GPUS": 1}}, "MAX_GPUS"),
+        ({"postgresql": {"ledgerUrl": "postgresql://own/ledger"}}, "postgresql.enabled to false"),
+        ({"postgresql": {"enabled": False}}, "Set postgresql.airflowUrl"),
+        ({"airflow": {"enabled": False}}, "Set airflow.external"),
+        ({"ingress": {"enabled": True}}, "Set ingress.host"),
+    ],
+)
+def test_wrong_values_are_refused_with_their_cause(values, cause):
+    assert cause in helm(BUCKET | values).stderr
