@@ -1,15 +1,20 @@
-"""vLLM cannot run without a GPU, so what we send it is checked against its release's source."""
+"""The default image's release has no CPU build here, so Paddock is checked against its source."""
 
 import ast
 import re
 import subprocess
 import sys
 import zipfile
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
+from paddock.engines.logs import telling_lines
+from paddock.engines.sizing import ModelSize
 from paddock.engines.spec import Workload
 from paddock.engines.vllm import MAX_STOP_STRINGS, VERSION, VllmEngine
+from paddock.engines.vllm_limits import DROPPED, METHODS, NEVER_HAD
 from paddock.errors import PermanentError
 from paddock.inference.protocol import Sampling, Target, completion_body, read_reply
 from paddock.lifecycle.admission import admit
@@ -47,7 +52,9 @@ def fields(text, name):
 @pytest.fixture
 def spec(monkeypatch):
     monkeypatch.setenv("PADDOCK_VLLM_STREAMING", "true")
-    return VllmEngine(load_settings()).serving_spec(Workload("m", 1088, 8, 2, "s3://bucket/key/"))
+    size = ModelSize(1, 1, quant_method="fbgemm_fp8")
+    workload = Workload("m", 1088, 8, 2, "s3://bucket/key/", size)
+    return VllmEngine(load_settings()).serving_spec(workload)
 
 
 def test_the_default_image_is_the_release_that_is_checked(spec):
@@ -95,6 +102,48 @@ def test_every_request_field_exists_with_a_fitting_type(source):
     assert "include_usage" in fields(
         source("entrypoints/generate/base/protocol.py"), "StreamOptions"
     )
+
+
+def assigned(text, name):
+    nodes = (node for node in ast.parse(text).body if isinstance(node, ast.Assign))
+    value = next(node.value for node in nodes if ast.unparse(node.targets[0]) == name)
+    return ast.literal_eval(getattr(value, "slice", value))
+
+
+@pytest.mark.slow
+def test_the_allowed_methods_are_those_that_it_reads_from_a_checkpoint(source, spec):
+    text = source("model_executor/layers/quantization/__init__.py")
+    loaders = set(re.findall(r'^        "([\w-]+)": \w+,', text, re.MULTILINE)) - {"online"}
+    assert '== "auto-round"' in source("model_executor/layers/quantization/inc/inc.py")
+    assert loaders | {"auto-round"} == METHODS
+    assert assigned(text, "DEPRECATED_QUANTIZATION_METHODS") == ["fbgemm_fp8"]
+    assert "--allow-deprecated-quantization" in spec.arguments
+
+
+@pytest.mark.slow
+def test_the_refused_architectures_have_no_code_in_it_and_cannot_run_on_transformers(source):
+    registry = source("model_executor/models/registry.py")
+    dropped = assigned(registry, "_PREVIOUSLY_SUPPORTED_MODELS")
+    assert {name: tuple(map(int, dropped[name].split(".")[:2])) for name in DROPPED} == DROPPED
+    assert [name for name in NEVER_HAD if f'"{name}"' in registry] == []
+    assert "does not dispatch through the" in source("model_executor/models/transformers/base.py")
+    wanted = {*DROPPED, *NEVER_HAD} - {"MPTForCausalLM"}
+    for path in Path(find_spec("transformers").origin).parent.glob("models/*/modeling_*.py"):
+        code = path.read_text()
+        if found := wanted & set(re.findall(r"^class (\w+)", code, re.MULTILINE)):
+            wanted -= found
+            has_others = re.search(r"class \w+(Mixer|Mamba|Recurrent|Lightning|CrossAtt)", code)
+            assert has_others or "ALL_ATTENTION_FUNCTIONS" not in code, found
+    assert not wanted
+
+
+def test_the_cause_of_a_failed_start_is_not_crowded_out_by_the_traceback_that_points_at_it():
+    frames = ["Traceback (most recent call last):", *['  File "a.py"', "    call()"] * 30]
+    cause, last = "ValueError: no kernel", "RuntimeError: It failed. See root cause above."
+    for prefix in ("", "(APIServer pid=1) "):
+        lines = [*frames, cause, *(prefix + line for line in frames), last]
+        assert telling_lines(lines) == [cause, last]
+    assert telling_lines([*frames, cause]) == [*frames[-19:], cause]
 
 
 def test_a_reply_that_a_shutdown_cut_short_is_no_reply():

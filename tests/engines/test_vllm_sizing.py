@@ -1,14 +1,11 @@
-import json
-
 import pytest
 
-from paddock.engines.sizing import GIB, ModelSize, count_gpus, layer_shape
+from paddock.engines.sizing import GIB, ModelSize, count_gpus
 from paddock.engines.transformers import TransformersEngine
 from paddock.errors import InputError, PermanentError
 from paddock.lifecycle import deploying, preparing
 from paddock.settings import Settings
 from tests.support.models import edit_json, write_model
-from tests.support.needs import shared_data
 
 
 def size(gib, heads=32, kv_heads=8, cache_gib=0):
@@ -63,7 +60,8 @@ def test_the_transformers_engine_needs_room_for_widened_weights_and_any_head_cou
     ("config", "fields", "cause"),
     [
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, {}, "cannot load bitsandbytes"),
-        ({}, {"quantization_mode": "fp8_block", "gpus": 2}, "width 384 does not split"),
+        ({"quantization_config": {"quant_method": "aqlm"}}, {}, "cannot load aqlm"),
+        ({}, {"quantization_mode": "fp8_block", "gpus": 2}, "width 128 does not split"),
     ],
 )
 def test_weights_that_vllm_would_not_load_are_refused_before_they_move(
@@ -74,12 +72,6 @@ def test_weights_that_vllm_would_not_load_are_refused_before_they_move(
     with pytest.raises(InputError, match=cause):
         preparing.prepare_here(pipeline.installation, pipeline.register(engine="vllm", **fields))
     assert pipeline.artifacts() == []
-
-
-def test_the_cache_of_a_real_config_is_its_known_size():
-    path = shared_data("model-configs/mistral-nemo-instruct-2407.json")
-    shape = layer_shape(json.loads(path.read_text()))
-    assert shape == {"kv_heads": 8, "cache_bytes_per_token": 160 * 1024, "widths": [14336]}
 
 
 def test_the_template_sizes_the_service_and_a_lowered_ceiling_ends_its_wait(pipeline):

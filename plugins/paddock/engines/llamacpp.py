@@ -1,6 +1,6 @@
 """The engine for GGUF weights: llama.cpp's `llama-server`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from paddock.engines.sizing import ModelSize, count_gpus
 from paddock.engines.spec import PADDOCK_USER, PrepareSpec, ServingSpec, Workload
@@ -21,8 +21,8 @@ class LlamaCppEngine:
 
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         # The server sets aside every slot's cache at its start, and spreads whole layers.
-        cache = size.cache_bytes * _slots(size.best_of)
-        loaded = replace(size, cache_bytes=cache, heads=None, kv_heads=None)
+        cache = (size.cache_bytes - size.expired_bytes + size.state_bytes) * _slots(size.best_of)
+        loaded = ModelSize(size.weight_bytes, size.parameters, cache_bytes=cache)
         return count_gpus(loaded, asked, self.settings)
 
     def prepare_spec(self) -> PrepareSpec:

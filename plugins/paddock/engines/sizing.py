@@ -1,17 +1,26 @@
 """How many GPUs a model needs."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from paddock.errors import InputError
 from paddock.settings import Settings
-from paddock.weights.checkpoint.architecture import Config, attention_heads, text_config
+from paddock.submission.request import Request
+from paddock.weights.quantize.layout import BLOCK
 
 GIB = 2**30
 # The rest of a GPU goes to the driver, activations and CUDA graphs.
 _USABLE = 0.9
 # Beside the weights, at least this share of their size is kept for the attention cache.
 _CACHE_SHARE = 0.2
+# Beside a window, vLLM keeps room for two batches of prompt tokens, of this size at most.
+_BATCH_TOKENS = 16384
+# A hybrid model gets room for at least this many sequences.
+_FEWEST_SEQUENCES = 16
+# A sequence holds its state twice while vLLM's prefix cache takes a copy.
+_STATE_COPIES = 2
+# When sequences are counted, too many stop the server, so more of each GPU is left alone.
+_MARGIN = 2 * GIB
 
 
 @dataclass(frozen=True)
@@ -22,29 +31,59 @@ class ModelSize:
     kv_heads: int | None = None
     # The attention cache of one sequence of full length.
     cache_bytes: int = 0
+    # The part of it that has left its layers' sliding windows, and that a server may drop.
+    expired_bytes: int = 0
+    # What a hybrid model's recurrent layers keep for a sequence of any length.
+    state_bytes: int = 0
     best_of: int = 1
+    architecture: str | None = None
     # How the source is quantized already, if it is.
     quant_method: str | None = None
-    # The feed-forward layers' widths, if they are quantized in blocks.
+    # The side of an FP8 block, and the widths of the layers in such blocks that GPUs share out.
+    block: int = BLOCK
     block_widths: tuple[int, ...] = ()
+    fused_widths: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, request: Request, facts: dict[str, Any], weight_bytes: int) -> Self:
+        """`facts` are a submission's `checkpoint`, as any release has recorded them."""
+        tokens = request.generation_params.context_tokens
+        expired = max(tokens - facts.get("window", 0) - 2 * _BATCH_TOKENS, 0)
+        # Release 0.1.0 has recorded widths for every model, and no `block`.
+        has_blocks = "block" in facts or request.quantization_mode == "fp8_block"
+        return cls(
+            weight_bytes,
+            parameters=facts.get("num_parameters", 0),
+            heads=facts.get("attention_heads"),
+            kv_heads=facts.get("kv_heads"),
+            cache_bytes=facts.get("cache_bytes_per_token", 0) * tokens,
+            expired_bytes=facts.get("window_bytes_per_token", 0) * expired,
+            state_bytes=facts.get("state_bytes", 0),
+            best_of=request.generation_params.best_of,
+            architecture=facts.get("architecture"),
+            quant_method=facts.get("quant_method"),
+            block=facts.get("block", BLOCK),
+            block_widths=tuple(facts.get("widths", ())) if has_blocks else (),
+            fused_widths=tuple(facts.get("fused_widths", ())),
+        )
+
+    def copies(self, gpus: int) -> int:
+        """With fewer key heads than GPUs, each head and its cache are on several of them."""
+        return max(gpus // (self.kv_heads or gpus), 1)
+
+    def needs(self, gpus: int) -> float:
+        """Bytes on all of these GPUs together."""
+        cache = (self.cache_bytes - self.expired_bytes) * self.copies(gpus)
+        states = _FEWEST_SEQUENCES * _STATE_COPIES * self.state_bytes
+        return self.weight_bytes + max(_CACHE_SHARE * self.weight_bytes, cache + states)
 
 
-def layer_shape(config: Config) -> dict[str, Any]:
-    """What sizing needs of a config, small enough for the ledger."""
-    text, heads = text_config(config), attention_heads(config)
-
-    def count(*keys: str) -> int:
-        return next((v for key in keys if type(v := text.get(key)) is int and v > 0), 0)
-
-    kv_heads = count("num_key_value_heads") or heads
-    head_size = count("head_dim") or count("hidden_size", "n_embd") // (heads or 1)
-    if latent := count("kv_lora_rank"):
-        per_layer = latent + count("qk_rope_head_dim")
-    else:
-        per_layer = 2 * (kv_heads or 0) * head_size
-    per_token = 2 * per_layer * count("num_hidden_layers", "n_layer")
-    widths = list(filter(None, map(count, ("intermediate_size", "moe_intermediate_size"))))
-    return {"kv_heads": kv_heads, "cache_bytes_per_token": per_token, "widths": widths}
+def count_sequences(size: ModelSize, gpus: int, settings: Settings, most: int) -> int:
+    """How many sequences have room for their states."""
+    if not size.state_bytes:
+        return most
+    free = gpus * (settings.gpu_memory * GIB * _USABLE - _MARGIN) - size.weight_bytes
+    return min(max(int(free / (_STATE_COPIES * size.state_bytes)), _FEWEST_SEQUENCES), most)
 
 
 def _splits(size: ModelSize, gpus: int) -> bool:
@@ -73,11 +112,11 @@ def count_gpus(size: ModelSize, asked: int | None, settings: Settings) -> int:
     kind = f"of {settings.gpu_memory:g} GiB (PADDOCK_GPU_MEMORY)"
     valid = [gpus for gpus in range(1, limit + 1) if _splits(size, gpus)]
     if asked is None:
-        needed = size.weight_bytes + max(_CACHE_SHARE * size.weight_bytes, size.cache_bytes)
         # Other counts can suit the heads and still fail to divide a layer's other dimensions.
         usual = [gpus for gpus in valid if gpus.bit_count() == 1]
-        if enough := [gpus for gpus in usual if needed <= gpus * memory * _USABLE]:
+        if enough := [gpus for gpus in usual if size.needs(gpus) <= gpus * memory * _USABLE]:
             return enough[0]
+        needed = size.needs(max(usual, default=1))
         heads = f" Its {size.heads} attention heads split over {_listed(valid)}." if valid else ""
         raise InputError(
             f"The model needs {needed / _USABLE / GIB:.1f} GiB for its {weights} and its cache, "

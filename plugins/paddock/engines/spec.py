@@ -22,6 +22,7 @@ class Workload:
     best_of: int
     gpus: int
     artifact_uri: str = ""
+    size: ModelSize | None = None
 
 
 class ServingSpec(BaseModel, frozen=True):

@@ -16,6 +16,8 @@ class TransformersEngine:
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         # The server widens quantized weights to 16 bits, and spreads whole layers over its GPUs.
         loaded = replace(size, weight_bytes=2 * size.parameters, heads=None, kv_heads=None)
+        # It keeps what has left a sliding window.
+        loaded = replace(loaded, expired_bytes=0)
         return count_gpus(loaded, asked, self.settings)
 
     def prepare_spec(self) -> PrepareSpec:

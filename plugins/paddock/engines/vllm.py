@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass
 
-from paddock.engines.sizing import GIB, ModelSize, count_gpus
+from paddock.engines.sizing import GIB, ModelSize, count_gpus, count_sequences
 from paddock.engines.spec import PrepareSpec, ServingSpec, Workload
-from paddock.errors import InputError
+from paddock.engines.vllm_limits import (
+    check_architecture_loads,
+    check_blocks_split,
+    check_method_loads,
+)
 from paddock.settings import Settings
-from paddock.weights.quantize.layout import BLOCK
 
 # The release whose source the tests check these flags against.
 VERSION = "0.35.0"
@@ -14,7 +17,8 @@ VERSION = "0.35.0"
 MAX_STOP_STRINGS = 128
 # The `vllm` user of the official image.
 _USER = 2000
-_UNKNOWN_METHODS = ("bitsandbytes", "exl2", "exl3", "hqq")
+# vLLM's default on all but the largest GPUs.
+_MOST_SEQUENCES = 256
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,10 @@ class VllmEngine:
     quantization_modes = ("auto", "fp8", "fp8_block", "none")
 
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
-        if size.quant_method in _UNKNOWN_METHODS:
-            raise InputError(
-                f"vLLM cannot load {size.quant_method} weights.", "Submit the full-precision model."
-            )
+        check_architecture_loads(size.architecture, self.settings.vllm_image)
+        check_method_loads(size.quant_method)
         gpus = count_gpus(size, asked, self.settings)
-        for width in size.block_widths:
-            if width % BLOCK == 0 and width % (BLOCK * gpus):
-                raise InputError(
-                    f"A layer of width {width} does not split into whole blocks over {gpus} GPUs.",
-                    "Use the quantization mode `fp8`.",
-                )
+        check_blocks_split(size, gpus)
         return gpus
 
     def prepare_spec(self) -> PrepareSpec:
@@ -42,6 +39,8 @@ class VllmEngine:
 
     def serving_spec(self, workload: Workload) -> ServingSpec:
         streams = self.settings.vllm_streaming and workload.artifact_uri.startswith("s3://")
+        size = workload.size or ModelSize(0, 0)
+        sequences = count_sequences(size, workload.gpus, self.settings, _MOST_SEQUENCES)
         arguments = [
             "{model}",
             f"--served-model-name={workload.served_name}",
@@ -51,8 +50,8 @@ class VllmEngine:
             f"--tensor-parallel-size={workload.gpus}",
             # Or the repo's generation_config.json would set sampling defaults and cap replies.
             "--generation-config=vllm",
-            # The default for large GPUs is more than a hybrid model's state cache has room for.
-            "--max-num-seqs=256",
+            # A hybrid model does not start unless its cache has a state for each.
+            f"--max-num-seqs={sequences}",
             # Prompts are text, so an image encoder would only take memory.
             "--language-model-only",
             # By default a SIGTERM cuts running replies short. Kubernetes waits 30 s.
@@ -66,6 +65,8 @@ class VllmEngine:
             "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "120",
             "VLLM_NO_USAGE_STATS": "1",
         }
+        if size.quant_method == "fbgemm_fp8":
+            arguments.append("--allow-deprecated-quantization")
         if streams:
             arguments.append("--load-format=runai_streamer")
             # The loader's buffer must stay well inside the pod's memory, and hold any one tensor.

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paddock.checks.conversations import varied_conversations
+from paddock.engines.blocks import block_facts
 from paddock.engines.registry import get_engine
-from paddock.engines.sizing import layer_shape
+from paddock.engines.shape import Shape
 from paddock.engines.spec import PrepareSpec
 from paddock.errors import PaddockError
 from paddock.ledger.runs import Run
@@ -67,13 +68,15 @@ def plan_weights(request: Request, revision: str, settings: Settings) -> Weights
 
 def checkpoint_facts(plan: WeightsPlan) -> Json:
     checkpoint, config = plan.checkpoint, plan.checkpoint.config
+    shape, tensors = Shape(config), checkpoint.weights.tensors.values()
     return {
         "architecture": checkpoint.architecture,
         "num_parameters": checkpoint.num_parameters,
         "context_length": context_length(config),
         "attention_heads": attention_heads(config),
         "quant_method": (checkpoint.quantization or {}).get("quant_method"),
-        **layer_shape(config),
+        **shape.cache_facts(),
+        **block_facts(shape, plan.quantization_mode, checkpoint.quantization, tensors),
     }
 
 
