@@ -15,8 +15,8 @@ METHODS = frozenset(
         *("quark", "torchao"),
     }
 )
-# vLLM runs an architecture that it lacks on transformers' code, if every layer of it is ordinary
-# self-attention. These are not so. Each has the last release that had code of its own for it.
+# vLLM runs an architecture that it lacks on transformers' code, if it can replace each layer's
+# attention. In these it cannot. Each has the last release that had code of its own for it.
 DROPPED = {
     "BambaForCausalLM": (0, 23),
     "FalconMambaForCausalLM": (0, 34),
