@@ -7,73 +7,84 @@ from collections.abc import Callable
 
 import typer
 
-from paddock.cli import (
-    arena,
-    battles,
-    chat,
-    classify,
-    demo,
-    doctor,
-    fetch,
-    prepare,
-    rate,
-    render,
-    requests,
-    serve,
-    stress,
-    submissions,
-    tokens,
-)
+from paddock.cli import fetch
 from paddock.cli.output import err, show_logs
-from paddock.cli.stack import commands as stack
 from paddock.errors import InputError, PaddockError
 from paddock.redaction import redact
 
-app = typer.Typer(
-    help="Quantize, deploy, check, rank and retire chat models.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
 
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "The local stack": [demo.demo, stack.up, stack.down, stack.status, doctor.doctor],
-    "Through the gateway": [
-        submissions.submit,
-        submissions.resubmit,
-        submissions.show,
-        submissions.list_,
-        submissions.logs,
-        chat.chat,
-        submissions.deactivate,
-        submissions.redeploy,
-        submissions.teardown,
-        arena.leaderboard,
-        arena.pin,
-        arena.unpin,
-        arena.sweep,
-    ],
-    "Without a stack": [
-        requests.check,
-        render.render,
-        requests.prompt,
-        prepare.prepare,
-        fetch.fetch,
-        stress.stress,
-        rate.rate,
-        classify.classify,
-    ],
-    "Servers": [stack.gateway, serve.serve],
-}
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-app.add_typer(battles.app, name="battles", rich_help_panel="Through the gateway")
-app.add_typer(tokens.app, name="token", rich_help_panel="Through the gateway")
-app.add_typer(fetch.cache_app, name="cache", hidden=True)
+def _make_app(wanted: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Quantize, deploy, check, rank and retire chat models.",
+        callback=_set_up,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    app.add_typer(fetch.cache_app, name="cache", hidden=True)
+    # Every start of a model's pod waits for one of these two, so they load no other command.
+    if wanted in (["fetch"], ["cache"]):
+        app.command()(fetch.fetch)
+    else:
+        _add_commands(app)
+    return app
 
 
-@app.callback()
+def _add_commands(app: typer.Typer) -> None:
+    from paddock.cli import (
+        arena,
+        battles,
+        chat,
+        classify,
+        demo,
+        doctor,
+        prepare,
+        rate,
+        render,
+        requests,
+        serve,
+        stress,
+        submissions,
+        tokens,
+    )
+    from paddock.cli.stack import commands as stack
+
+    panels: dict[str, list[Callable[..., None]]] = {
+        "The local stack": [demo.demo, stack.up, stack.down, stack.status, doctor.doctor],
+        "Through the gateway": [
+            submissions.submit,
+            submissions.resubmit,
+            submissions.show,
+            submissions.list_,
+            submissions.logs,
+            chat.chat,
+            submissions.deactivate,
+            submissions.redeploy,
+            submissions.teardown,
+            arena.leaderboard,
+            arena.pin,
+            arena.unpin,
+            arena.sweep,
+        ],
+        "Without a stack": [
+            requests.check,
+            render.render,
+            requests.prompt,
+            prepare.prepare,
+            fetch.fetch,
+            stress.stress,
+            rate.rate,
+            classify.classify,
+        ],
+        "Servers": [stack.gateway, serve.serve],
+    }
+    for panel, commands in panels.items():
+        for command in commands:
+            app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+    app.add_typer(battles.app, name="battles", rich_help_panel="Through the gateway")
+    app.add_typer(tokens.app, name="token", rich_help_panel="Through the gateway")
+
+
 def _set_up() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     show_logs()
@@ -84,7 +95,7 @@ def main() -> None:
         # A name that the terminal's encoding lacks is no reason to fail.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="paddock")
+        _make_app(sys.argv[1:2])(prog_name="paddock")
     except PaddockError as error:
         err.print(f"Error: {redact(error.message)}", style="red")
         if error.hint:
