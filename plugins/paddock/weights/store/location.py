@@ -72,9 +72,9 @@ class Location(Reader):
         """The sub-folders that have an upload open, which no listing of files shows."""
         return []
 
+    @abstractmethod
     def lock(self, tick: Tick) -> contextlib.AbstractContextManager[None]:
-        """Keep other writers out, where the place itself can. S3 relies on the ledger's lease."""
-        return contextlib.nullcontext()
+        """Keep other writers out, where the place itself can."""
 
     def require_room(self, size: int) -> None:
         """Fail early if it is known that `size` more bytes will not fit."""

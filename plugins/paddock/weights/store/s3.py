@@ -4,24 +4,23 @@ import contextlib
 import logging
 import re
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from paddock.errors import InputError, PaddockError
 from paddock.weights.store.journal import unfinished_names
-from paddock.weights.store.location import Location, Writer
+from paddock.weights.store.location import Location, Tick, Writer
 from paddock.weights.store.manifest import MANIFEST
 from paddock.weights.store.reader import MIB, File
-from paddock.weights.store.s3_bucket import Bucket, error_code
+from paddock.weights.store.s3_bucket import UNSUPPORTED, Bucket, error_code
+from paddock.weights.store.s3_lock import LOCK, S3Lock
+from paddock.weights.store.s3_retries import body_of, rereading, rounds
 from paddock.weights.store.s3_upload import S3Writer
 
 log = logging.getLogger(__name__)
 
 _BATCH = 1000
-_READ_ATTEMPTS = 6
 _DELETE_ROUNDS = 5
-_UNSUPPORTED = ("NotImplemented", "MethodNotAllowed", "AccessDenied")
 
 Target = dict[str, str]
 
@@ -35,19 +34,12 @@ def open_s3(path: str, make_client: Callable[[], Any] | None) -> "S3Location":
     return S3Location(Bucket(bucket, make_client), "".join(f"{part}/" for part in parts))
 
 
-def _broken_body() -> tuple[type[Exception], ...]:
-    """botocore retries a request, but not a body that breaks off."""
-    from botocore.exceptions import HTTPClientError, IncompleteReadError
-    from urllib3.exceptions import SSLError
-
-    return HTTPClientError, IncompleteReadError, SSLError
-
-
 class S3Location(Location):
     def __init__(self, bucket: Bucket, prefix: str) -> None:
         # The prefix ends with a slash, or `m-v1` would also match `m-v10`.
         self._bucket, self._prefix = bucket, prefix
         self.uri = self.label = f"s3://{bucket.name}/{prefix}"
+        self._lock: S3Lock | None = None
 
     def _child(self, name: str) -> "S3Location":
         return S3Location(self._bucket, f"{self._prefix}{name}/")
@@ -72,64 +64,97 @@ class S3Location(Location):
                 entry["Key"].removeprefix(self._prefix): entry["Size"]
                 for page in self._pages("list_objects_v2")
                 for entry in page.get("Contents", ())
-                if not entry["Key"].endswith("/")
+                if entry["Key"].rpartition("/")[2] not in ("", LOCK)
             }
 
     def read_bytes(self, name: str) -> bytes | None:
         from botocore.exceptions import ClientError
 
-        failures = 0
+        def read() -> bytes:
+            answer = self._bucket.call("get_object", Key=self._prefix + name)
+            with body_of(answer, self.uri + name) as body:
+                return bytes(body.read())
+
         with self._bucket.explained("read", self.uri + name):
-            while True:
-                try:
-                    body = self._bucket.call("get_object", Key=self._prefix + name)["Body"]
-                except ClientError as error:
-                    if error_code(error) in ("NoSuchKey", "NoSuchBucket", "404"):
-                        return None
-                    raise
-                try:
-                    return bytes(body.read())
-                except _broken_body():
-                    if (failures := failures + 1) == _READ_ATTEMPTS:
-                        raise
-                    time.sleep(0.1 * 2**failures)
+            try:
+                return rereading(threading.Event())(read)
+            except ClientError as error:
+                if error_code(error) in ("NoSuchKey", "NoSuchBucket", "404"):
+                    return None
+                raise
 
     def read_into(self, file: File, start: int, buffer: memoryview, stop: threading.Event) -> None:
-        done = failures = 0
-        with self._bucket.explained("read", self.uri + file.name):
+        uri, done = self.uri + file.name, 0
+
+        def read_the_rest() -> None:
+            nonlocal done
             while done < len(buffer) and not stop.is_set():
                 wanted = f"bytes={start + done}-{start + len(buffer) - 1}"
                 answer = self._bucket.call("get_object", Key=self._prefix + file.name, Range=wanted)
-                with contextlib.closing(answer["Body"]) as body:
+                with body_of(answer, uri) as body, contextlib.closing(body):
                     if not answer.get("ContentRange", "").endswith(f"/{file.size}"):
-                        raise PaddockError(f"{self.uri}{file.name} has changed in size.")
-                    try:
-                        while not stop.is_set() and (chunk := body.read(MIB)):
-                            buffer[done : done + len(chunk)] = chunk
-                            done, failures = done + len(chunk), 0
-                    except _broken_body():
-                        if (failures := failures + 1) == _READ_ATTEMPTS:
-                            raise
-                        stop.wait(0.1 * 2**failures)
+                        raise PaddockError(f"{uri} has changed in size.")
+                    while not stop.is_set() and (chunk := body.read(MIB)):
+                        buffer[done : done + len(chunk)] = chunk
+                        done += len(chunk)
+
+        with self._bucket.explained("read", uri):
+            rereading(stop, lambda: done)(read_the_rest)
+
+    @contextlib.contextmanager
+    def lock(self, tick: Tick) -> Iterator[None]:
+        lock = S3Lock(self._bucket, self._prefix)
+        if not lock.acquire(tick):
+            yield
+            return
+        self._lock = lock
+        try:
+            yield
+        finally:
+            self._lock = None
+            if lock.release():
+                self._drop_lock_versions()
+
+    def _drop_lock_versions(self) -> None:
+        with contextlib.suppress(PaddockError), self._bucket.explained("unlock", self.uri):
+            pages = list(self._pages("list_object_versions", LOCK))
+            for kind in ("Versions", "DeleteMarkers"):
+                self._delete(
+                    [
+                        {"Key": entry["Key"], "VersionId": entry["VersionId"]}
+                        for page in pages
+                        for entry in page.get(kind, ())
+                        if entry["Key"] == self._prefix + LOCK
+                        # The latest version is the next holder's.
+                        and not (kind == "Versions" and entry["IsLatest"])
+                    ]
+                )
+
+    def _confirm_lock(self) -> None:
+        """A writer that was paused, or cut off, must not write over its successor's work."""
+        if lock := self._lock:
+            lock.confirm()
 
     def write_bytes(self, name: str, data: bytes) -> None:
+        self._confirm_lock()
         with self._bucket.explained("write", self.uri + name):
             self._bucket.put(self._prefix + name, data)
 
     def open_writer(self, name: str, size: int) -> Writer:
+        self._confirm_lock()
         return S3Writer(self._bucket, self._prefix + name, size)
 
     def delete(self, names: Iterable[str]) -> None:
+        self._confirm_lock()
         self._delete([{"Key": self._prefix + name} for name in names])
 
     def _delete_batch(self, targets: list[Target]) -> list[dict[str, str]]:
         """The keys that were refused. The answer is a 200 even so, and botocore retries none."""
         batch = {"Objects": targets, "Quiet": True}
-        for attempt in range(_DELETE_ROUNDS):
-            time.sleep(0.2 * attempt)
-            errors = self._bucket.call("delete_objects", Delete=batch).get("Errors", ())
-            if not any(error.get("Code") in ("InternalError", "SlowDown") for error in errors):
-                break
+        errors: list[dict[str, str]] = rounds(
+            _DELETE_ROUNDS,
+            lambda errors: any(e.get("Code") in ("InternalError", "SlowDown") for e in errors),
+        )(lambda: self._bucket.call("delete_objects", Delete=batch).get("Errors", []))
         return [e for e in errors if e.get("Code") not in ("NoSuchKey", "NoSuchVersion")]
 
     def _delete(self, targets: list[Target]) -> None:
@@ -157,7 +182,7 @@ class S3Location(Location):
                     pages = [p for n in names for p in self._pages("list_multipart_uploads", n)]
             except ClientError as error:
                 # This is a right of its own, which many policies for writers leave out.
-                if error_code(error) not in _UNSUPPORTED:
+                if error_code(error) not in UNSUPPORTED:
                     raise
                 if names:
                     log.warning(
@@ -178,6 +203,7 @@ class S3Location(Location):
         return sorted({name.partition("/")[0] for name in names if "/" in name})
 
     def abort_uploads(self) -> None:
+        self._confirm_lock()
         for upload in self._uploads():
             with self._bucket.explained("abort an upload in", self.uri):
                 self._bucket.abort(upload["Key"], upload["UploadId"])
@@ -193,23 +219,26 @@ class S3Location(Location):
             except ClientError as error:
                 if error_code(error) not in ("NoSuchBucket", "NoSuchKey"):
                     raise
-        for attempt in range(_DELETE_ROUNDS + 1):
-            objects, markers = self._everything(versioned)
-            if not (versioned or markers) and {o.get("VersionId") for o in objects} == {"null"}:
-                # Naming even this version takes a right that a plain bucket does not need.
-                objects = [{"Key": target["Key"]} for target in objects]
-            if not objects and not markers and not self._uploads():
-                return
-            if attempt < _DELETE_ROUNDS:
-                time.sleep(0.2 * attempt)
-                self.abort_uploads()
-                self._delete(objects)
-                # Markers go last, since removing one brings back the version under it.
-                self._delete(markers)
-        raise PaddockError(
-            f"{self.uri} is still not empty after {_DELETE_ROUNDS} rounds of deleting.",
-            "Something may still be writing there. Try again.",
-        )
+        found_any = rounds(_DELETE_ROUNDS + 1, bool)(self._delete_what_is_listed, versioned)
+        if found_any:
+            raise PaddockError(
+                f"{self.uri} is still not empty after {_DELETE_ROUNDS} rounds of deleting.",
+                "Something may still be writing there. Try again.",
+            )
+
+    def _delete_what_is_listed(self, versioned: bool) -> bool:
+        """Whether there was anything."""
+        objects, markers = self._everything(versioned)
+        if not (versioned or markers) and {o.get("VersionId") for o in objects} == {"null"}:
+            # Naming even this version takes a right that a plain bucket does not need.
+            objects = [{"Key": target["Key"]} for target in objects]
+        if not objects and not markers and not self._uploads():
+            return False
+        self.abort_uploads()
+        self._delete(objects)
+        # Markers go last, since removing one brings back the version under it.
+        self._delete(markers)
+        return True
 
     def _everything(self, versioned: bool) -> tuple[list[Target], list[Target]]:
         """Every version of every object, and the delete markers."""
@@ -224,7 +253,7 @@ class S3Location(Location):
                 pages = list(self._pages("list_object_versions"))
             except ClientError as error:
                 # Listing versions is a right of its own, which a plain bucket does not need.
-                if versioned or error_code(error) not in _UNSUPPORTED:
+                if versioned or error_code(error) not in UNSUPPORTED:
                     raise
                 pages = []
             if not targets("Versions"):

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 PARALLEL_UPLOADS = 8
 FIRST_PAUSE = 0.5
+UNSUPPORTED = ("NotImplemented", "MethodNotAllowed", "AccessDenied")
+NETWORK_HINT = "Check the network and the endpoint (AWS_ENDPOINT_URL), then try again."
 _ATTEMPTS = 6
 _CREDENTIALS_HINT = "Check the Airflow connection or the AWS_* variables, and the bucket's policy."
 _CREATED_MEANWHILE = ("BucketAlreadyOwnedByYou", "BucketAlreadyExists", "OperationAborted")
@@ -163,5 +165,4 @@ class Bucket:
         ) as error:
             raise PermanentError(f"Cannot {action} {uri}: {error}.", _CREDENTIALS_HINT) from None
         except (exceptions.BotoCoreError, SSLError) as error:
-            hint = "Check the network and the endpoint (AWS_ENDPOINT_URL), then try again."
-            raise PaddockError(f"Cannot {action} {uri}: {error}.", hint) from None
+            raise PaddockError(f"Cannot {action} {uri}: {error}.", NETWORK_HINT) from None
