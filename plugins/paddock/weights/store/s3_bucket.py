@@ -49,9 +49,9 @@ def client_config(theirs: Any = None) -> Any:
 
 
 def _default_client() -> Any:
-    import boto3
+    from botocore.session import Session
 
-    return boto3.session.Session().client("s3", config=client_config())
+    return Session().create_client("s3", config=client_config())
 
 
 def error_code(error: Any) -> str:

@@ -5,6 +5,8 @@ later try needs to know, and a file is hashed as it arrives.
 """
 
 import contextlib
+import errno
+import fcntl
 import hashlib
 import logging
 import mmap
@@ -26,6 +28,7 @@ log = logging.getLogger(__name__)
 
 # One core hashes one file, so a fast link is filled only by several files at once.
 _MOST_FILES = 4
+_DIRECT = getattr(os, "O_DIRECT", 0)
 
 
 def partial_name(file: File) -> str:
@@ -105,15 +108,16 @@ class Transfer:
     def _extend(self, file: File, output: FileIO) -> str:
         """Append what `output` lacks, and return the hash of the whole."""
         digest, step = self._hash_of(output), self._source.block_bytes
-        starts = deque(range(output.tell(), file.size, step))
+        start = output.tell()
         reads: deque[tuple[Future[None], mmap.mmap, memoryview]] = deque()
-        while starts or reads:
+        while start < file.size or reads:
             window = self._source.parallel_reads // self._files_at_once + 1
-            while starts and len(reads) < window:
-                start, buffer = starts.popleft(), self._buffer()
-                block = memoryview(buffer)[: min(step, file.size - start)]
+            while start < file.size and len(reads) < window:
+                buffer = self._buffer()
+                block = memoryview(buffer)[: min(step - start % step, file.size - start)]
                 read = self._readers.submit(self._source.read_into, file, start, block, self._stop)
                 reads.append((read, buffer, block))
+                start += len(block)
             read, buffer, block = reads.popleft()
             while not wait([read], 0.1).done:
                 self._end_if_stopped()
@@ -130,7 +134,10 @@ class Transfer:
     def _buffer(self) -> mmap.mmap:
         with contextlib.suppress(IndexError):
             return self._free.pop()
-        return mmap.mmap(-1, self._source.block_bytes, flags=mmap.MAP_PRIVATE)
+        buffer = mmap.mmap(-1, self._source.block_bytes, flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):
+            buffer.madvise(mmap.MADV_HUGEPAGE)
+        return buffer
 
     def _end_if_stopped(self) -> None:
         if self._stop.is_set():
@@ -138,9 +145,20 @@ class Transfer:
 
 
 def _append(output: FileIO, data: memoryview) -> None:
-    start, size = output.tell(), len(data)
+    """Write past the page cache where that is allowed.
+
+    Filling the cache costs more processor time than hashing does, and counts toward a container's
+    memory.
+    """
+    flags = fcntl.fcntl(output, fcntl.F_GETFL)
+    if output.tell() % mmap.PAGESIZE == len(data) % mmap.PAGESIZE == 0:
+        try:
+            fcntl.fcntl(output, fcntl.F_SETFL, flags | _DIRECT)
+            data = data[output.write(data) :]
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                raise
+        finally:
+            fcntl.fcntl(output, fcntl.F_SETFL, flags)
     while data:
         data = data[output.write(data) :]
-    if hasattr(os, "posix_fadvise"):
-        # This starts the disk on these pages now, so the last fsync has little to wait for.
-        os.posix_fadvise(output.fileno(), start, size, os.POSIX_FADV_DONTNEED)
