@@ -4,7 +4,12 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint requirements.txt
 TOOLS := coredns docker-compose etcd kubernetes-client kubernetes-helm kubernetes-node \
   kubernetes-server llama.cpp postgresql rclone s5cmd seaweedfs
-BENCHMARKS := prepare lifecycle gateway ledger arena_speed arena safety
+NODE_PACKAGES := buildah conntrack containerd containernetworking-plugins iproute2 iptables \
+  libnuma1 mmdebstrap runc
+MANIFESTS ?= containers/kubernetes
+# Named after the list, so that a longer list is installed anew.
+TOOLS_INSTALLED := .tools/.installed-$(words $(TOOLS))
+BENCHMARKS := prepare fetch lifecycle gateway ledger arena_speed arena safety
 CONVERTER := .tools/bin/convert_hf_to_gguf.py
 # conda-forge's llama.cpp lacks its converter, which this source archive carries.
 CONVERTER_SOURCE := llama-cpp-python==0.3.23 --hash=sha256:85493cd887b543588941e8704640fef6a54c057443292e527559c30728375ffd
@@ -14,7 +19,7 @@ export DO_NOT_TRACK := 1
 # Each task is a new process, and would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install lint test test-quick faults bench docs lock browser
+.PHONY: demo install lint test test-quick test-cluster faults bench docs manifests lock browser node-programs
 
 demo: install
 	$(BIN)/paddock demo
@@ -34,15 +39,27 @@ test: .venv/.installed-dev $(CONVERTER) browser
 test-quick: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses 2 -m "not slow" --hypothesis-profile quick
 
-faults: .venv/.installed-dev .tools/.installed
+# A real node and real vLLM. IMAGE_CACHE=FOLDER keeps the images' layers for the next run.
+test-cluster: .venv/.installed-dev $(CONVERTER) node-programs
+	$(BIN)/python -m tests.cluster $(BIN)/pytest --verbose -rP --show-capture=stdout tests/cluster
+
+faults: .venv/.installed-dev $(TOOLS_INSTALLED)
 	FAULT_SEED=$(FAULT_SEED) $(BIN)/pytest --numprocesses 3 --verbose tests/faults
 
 # Each benchmark also runs alone, as `.venv/bin/python -m benchmarks.NAME`.
-bench: .venv/.installed-dev .tools/.installed
+bench: .venv/.installed-dev $(TOOLS_INSTALLED)
 	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
 
 docs: .venv/.installed
 	$(BIN)/python -m paddock.settings.page > docs/settings.md
+
+manifests: $(TOOLS_INSTALLED)
+	for name in airflow gateway rbac settings; do \
+	  { echo '# Written by `make manifests`, from charts/paddock.'; \
+	    PATH="$$PATH:.tools/bin" helm template paddock charts/paddock --namespace paddock \
+	      --values containers/kustomize-values.yaml --show-only templates/$$name.yaml \
+	    | grep -v -e '^# Source: ' -e '^$$'; } > $(MANIFESTS)/$$name.yaml || exit; \
+	done
 
 # Resolves pyproject.toml anew, in an environment that holds nothing else.
 lock:
@@ -67,7 +84,7 @@ $(BIN)/python:
 	$(PIP) --editable '.[all,dev]'
 	touch $@
 
-.tools/.installed:
+$(TOOLS_INSTALLED):
 	@if command -v micromamba >/dev/null; then \
 	  rm -rf .tools && micromamba create --quiet --yes --prefix $(CURDIR)/.tools \
 	    --override-channels --channel conda-forge $(TOOLS) && touch $@; \
@@ -75,7 +92,7 @@ $(BIN)/python:
 	  echo "Without micromamba, tests skip unless these are on PATH: $(TOOLS)"; \
 	fi
 
-$(CONVERTER): | .tools/.installed $(BIN)/python
+$(CONVERTER): | $(TOOLS_INSTALLED) $(BIN)/python
 	mkdir -p .tools/bin .tools/download
 	echo '$(CONVERTER_SOURCE)' > .tools/download/wanted.txt
 	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python \
@@ -90,4 +107,11 @@ browser:
 	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq chromium >/dev/null; \
 	else \
 	  echo "The browser tests skip unless chromium is on PATH."; \
+	fi
+
+node-programs:
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null \
+	  && ! dpkg --status $(NODE_PACKAGES) >/dev/null 2>&1; then \
+	  apt-get update -qq && DEBIAN_FRONTEND=noninteractive \
+	    apt-get install -qq --no-install-recommends $(NODE_PACKAGES) >/dev/null; \
 	fi

@@ -2,8 +2,9 @@
 ### Retire the losers, and clean up
 
 Rates the models, and deactivates those that the votes put below the top places. Tears down what is
-past its grace period. Rolls back submissions whose run is dead, brings back services that have
-vanished, and deletes leftovers that this ledger recorded. All else is reported and left alone.
+past its grace period. Rolls back submissions whose run is dead, restarts services that have
+vanished or hang, and deletes leftovers that this ledger recorded. All else is reported and left
+alone.
 
 The log of `plan` has the evidence for each model. With **Dry run**, nothing is changed.
 """

@@ -8,6 +8,8 @@ import sqlite3
 
 import pytest
 
+from paddock.gateway.airflow_api import AirflowApi, AirflowError
+from paddock.settings import Settings
 from paddock.submission.names import service_name, submission_id
 from tests.support.cluster_stack import cluster_stack
 from tests.support.hub import TOKEN
@@ -140,6 +142,12 @@ def test_the_wait_outlives_a_restart_of_the_api_server(stack):
     stack.node.unschedulable.update(PATIENT)
     run_id = submit(stack, "stub-patient", engine="transformers")
     wait_until_deferred(stack, run_id, "wait_ready")
+    record = stack.record_of(run_id)
+    record = stack.wait_until(
+        record["submission_id"], lambda r: "Insufficient" in str(r["waiting_for"])
+    )
+    assert record["progress"] is None
+    assert "Insufficient" in stack.run("show", record["submission_id"]).stdout
     stack.api.stop()
     wait_for(lambda: "does not answer" in stack.task_log(run_id, "wait_ready"), "the outage")
     stack.api.start()
@@ -148,6 +156,22 @@ def test_the_wait_outlives_a_restart_of_the_api_server(stack):
     assert stack.failed_tries(stack.record_of(run_id), "wait_ready") == 0
     # If the cancelled version above has stored the weights, this one started no pod.
     assert len([pod for pod in stack.node.pods("stub-patient") if "uploader" in pod.name]) == 1
+
+
+def test_a_token_signs_in_without_a_password_and_is_read_again_once_refused(stack, tmp_path):
+    stack.airflow.call("GET", "/dags")
+    file, token = tmp_path / "token", stack.airflow._http.headers["Authorization"].split()[1]
+    given = AirflowApi.from_settings(Settings(airflow_url=stack.airflow.url, airflow_token=token))
+    assert given.call("GET", "/dags")["dags"]
+    renewed = AirflowApi.from_settings(
+        Settings(airflow_url=stack.airflow.url, airflow_token_file=file)
+    )
+    for text, cause in (("expired", "answered 40"), ("two wörds", "not one word")):
+        file.write_text(text)
+        with pytest.raises(AirflowError, match=cause):
+            renewed.call("GET", "/dags")
+    file.write_text(token + "\r\n", encoding="utf-8-sig")
+    assert renewed.call("GET", "/dags")["dags"]
 
 
 def test_the_doctor_finds_nothing_wrong(stack):

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 
 from paddock.errors import ConflictError
 from paddock.files import write_private
+from paddock.platforms import local_gpus
 from paddock.platforms.service import Listed, Observation, Service
 from paddock.processes.daemon import Daemon, port_is_free
 from paddock.processes.programs import environment_without_secrets, find_program, python_path
@@ -28,6 +29,7 @@ _PORTS = range(20000, 30000)
 class _Placement(BaseModel):
     service: Service
     port: int
+    gpus: list[str] = []
 
 
 class LocalPlatform:
@@ -86,9 +88,15 @@ class LocalPlatform:
             daemon.stop()
             daemon.log.unlink(missing_ok=True)
             port = previous.port if previous and port_is_free(previous.port) else self._free_port()
-            placement = _Placement(service=service, port=port)
+            placement = _Placement(service=service, port=port, gpus=self._free_gpus(service))
             write_private(daemon.folder / "service.json", placement.model_dump_json())
-            daemon.start(self._command(service, port), _environment(service))
+            daemon.start(self._command(service, port), _environment(placement))
+
+    def _free_gpus(self, service: Service) -> list[str]:
+        if not service.spec.fills_its_gpus:
+            return []
+        others = (each for each in self._placements() if each.service.name != service.name)
+        return local_gpus.choose(service.gpus, {gpu for each in others for gpu in each.gpus})
 
     def _free_port(self) -> int:
         candidates = list(set(_PORTS) - {placement.port for placement in self._placements()})
@@ -133,9 +141,11 @@ class LocalPlatform:
         return [Listed(each.name, each.installation, each.attempt) for each in services]
 
 
-def _environment(service: Service) -> dict[str, str]:
+def _environment(placement: _Placement) -> dict[str, str]:
     """A server that reads a stranger's files gets none of Airflow's or Paddock's secrets."""
-    inherited = environment_without_secrets()
+    service, inherited = placement.service, environment_without_secrets()
+    if placement.gpus:
+        inherited[local_gpus.VISIBLE] = ",".join(placement.gpus)
     if service.spec.streams_weights:
         inherited |= {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     if "{python}" in service.spec.local_command:

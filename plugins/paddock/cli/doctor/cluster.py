@@ -1,6 +1,6 @@
 """Checks of the Kubernetes platform."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from paddock.cli.doctor.findings import CautionError, Finding, check
 from paddock.cli.doctor.nodes import check_cache, check_gpus, sample_prepare_pod
@@ -14,14 +14,18 @@ from paddock.settings import Settings
 from paddock.submission.names import MAX_SERVICE_NAME_LENGTH
 
 # By group, resource and subresource. A test holds the chart's role to exactly these.
+Rights = dict[tuple[str, str, str], tuple[str, ...]]
 _MANAGE = ("create", "delete", "get", "list")
-RIGHTS = {("", "pods", ""): _MANAGE, ("", "pods", "log"): ("get",)}
-MODE_RIGHTS = {
+RIGHTS: Rights = {("", "pods", ""): _MANAGE, ("", "pods", "log"): ("get",)}
+MODE_RIGHTS: dict[str, Rights] = {
     "kserve": {("serving.kserve.io", "inferenceservices", ""): _MANAGE},
     "deployment": {("apps", "deployments", ""): _MANAGE, ("", "services", ""): _MANAGE[:3]},
 }
 # Without these all works, and some failures are explained less well.
-OPTIONAL_RIGHTS = {("", "events", ""): ("list",), ("", "persistentvolumeclaims", ""): ("get",)}
+OPTIONAL_RIGHTS: Rights = {
+    ("", "events", ""): ("list",),
+    ("", "persistentvolumeclaims", ""): ("get",),
+}
 
 
 def examine(installation: Installation) -> Iterator[Finding]:
@@ -73,7 +77,7 @@ def _rights(cluster: Cluster, settings: Settings) -> str:
         path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
         return bool(cluster.call("POST", path, review)["status"]["allowed"])
 
-    def lacking(rights: Mapping[tuple[str, str, str], tuple[str, ...]]) -> str:
+    def lacking(rights: Rights) -> str:
         return ", ".join(
             f"{verb} {'/'.join(filter(None, target[1:]))}"
             for target, verbs in rights.items()

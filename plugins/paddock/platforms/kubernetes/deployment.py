@@ -26,7 +26,12 @@ class DeploymentMode:
             "strategy": model_pod.update_strategy(service),
             "template": {"spec": model_pod.pod_spec(service, settings)},
         }
-        manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": meta, "spec": spec}
+        manifest: Json = {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": meta,
+            "spec": spec,
+        }
         manifest = lay_over(manifest, _for_deployment(patch))
         # As with KServe, the pods get the labels and annotations of the whole.
         inherited = {key: manifest["metadata"].get(key) for key in ("labels", "annotations")}

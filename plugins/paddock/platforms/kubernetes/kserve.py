@@ -57,7 +57,7 @@ class KServeMode:
             "timeout": min(math.ceil(settings.request_timeout), _MAX_REQUEST_SECONDS),
             **model_pod.pod_spec(service, settings),
         }
-        manifest = {
+        manifest: Json = {
             "apiVersion": "serving.kserve.io/v1beta1",
             "kind": "InferenceService",
             "metadata": meta,

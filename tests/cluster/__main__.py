@@ -1,0 +1,80 @@
+"""`python -m tests.cluster COMMAND...` runs a command beside a one-node cluster, then removes it.
+
+The cluster has namespaces of its own for the network, mounts and processes. When the command ends,
+or this program is killed, the kernel ends all that is in them.
+"""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.cluster.models import download_models
+
+from tests.cluster import node
+from tests.support.needs import TOOLS
+
+PROGRAMS = (
+    *("buildah", "conntrack", "containerd", "ctr", "ip", "iptables", "mmdebstrap", "runc"),
+    *("coredns", "etcd", "helm", "kube-apiserver", "kube-controller-manager", "kube-proxy"),
+    *("kube-scheduler", "kubectl", "kubelet", "micromamba", "unshare", "weed"),
+)
+
+
+def obstacle():
+    if sys.platform != "linux":
+        return "a kubelet needs Linux"
+    if os.geteuid() != 0:
+        return "only root can make its namespaces and cgroups"
+    lacking = [name for name in PROGRAMS if not shutil.which(name)]
+    if not node.CNI_PLUGINS.is_dir():
+        lacking.append(f"the CNI plugins in {node.CNI_PLUGINS}")
+    if lacking:
+        return f"it needs {', '.join(lacking)}"
+    if subprocess.call(["unshare", "--net", "--mount", "--pid", "--fork", "true"]):
+        return "this machine does not allow new namespaces"
+    return None
+
+
+def remove_cgroups(name):
+    """They are the one thing that outlives the namespaces."""
+    root = Path("/sys/fs/cgroup")
+    for top in (root / name, *root.glob(f"*/{name}")):
+        for folder, _, _ in os.walk(top, topdown=False):
+            Path(folder).rmdir()
+
+
+def isolated(*flags, then):
+    """The shell is process 1, which has to collect orphans."""
+    command = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc", *flags]
+    command += ["bash", "-c", '"$@"; exit', "-", sys.executable, "-m", *map(str, then)]
+    with subprocess.Popen(["setpriv", "--pdeathsig=KILL", *command]) as holder:
+        try:
+            return holder.wait()
+        finally:
+            holder.kill()
+
+
+def main(command):
+    os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(TOOLS)])
+    if cause := obstacle():
+        print(f"The cluster test cannot run here: {cause}.", file=sys.stderr)
+        return 1
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="paddock-node-")))
+        stack.callback(remove_cgroups, folder.name)
+        images = Path(os.environ.get("IMAGE_CACHE") or folder / "build").absolute()
+        images.mkdir(parents=True, exist_ok=True)
+        download_models()
+        return isolated(then=["tests.cluster.images", images]) or isolated(
+            "--net", then=["tests.cluster.node", folder, images, *command]
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

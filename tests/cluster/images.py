@@ -1,0 +1,136 @@
+"""Build every image in containers/, and stand-ins for those that a registry would supply.
+
+All of them start from a Debian that mmdebstrap makes, so no registry is needed.
+"""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+
+from tests.support.needs import ROOT, TOOLS
+from tests.support.vllm import CPU_ARGUMENTS, CPU_ENVIRONMENT, vllm_environment
+
+REGISTRY = "images.test"
+STAND_INS = Path(__file__).with_name("stand_ins")
+_OURS = ("gateway", "prepare", "airflow", "llamacpp")
+ON_THE_NODE = ("pause", "postgres", "vllm", "llamacpp", *(f"paddock-{name}" for name in _OURS))
+_PYTHON = sysconfig.get_python_version()
+_OWN_AUTHORITIES = Path("/usr/local/share/ca-certificates")
+
+
+def image(name):
+    return f"{REGISTRY}/{name}:{version('airflow-paddock')}"
+
+
+class Builder:
+    def __init__(self, folder):
+        self.folder = folder
+        self.buildah = ["buildah", f"--root={folder}/images", f"--runroot={folder}/run"]
+        self.buildah += ["--storage-driver=overlay"]
+
+    def _run(self, name, *command):
+        log = self.folder / f"{name}.log"
+        with log.open("w") as output:
+            status = subprocess.call(list(map(str, command)), stdout=output, stderr=output)
+        if status:
+            raise SystemExit(f"{log.read_text()[-4000:]}\nThe image {name} cannot be built.")
+
+    def _debian(self):
+        """It takes over this machine's settings for pip, and any authorities that they rely on."""
+        root = self.folder / "debian"
+        if not root.exists():
+            partial = root.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            self._run("debian", "mmdebstrap", "--variant=apt", "bookworm", partial)
+            if _OWN_AUTHORITIES.exists():
+                shutil.copytree(_OWN_AUTHORITIES, partial / _OWN_AUTHORITIES.relative_to("/"))
+            partial.rename(root)
+        variables = (f'ENV {k}="{v}"' for k, v in os.environ.items() if k.startswith("PIP_"))
+        recipe = self.folder / "debian.Dockerfile"
+        recipe.write_text("\n".join(["FROM scratch", "COPY . /", *sorted(variables)]))
+        self._build("debian", recipe, root)
+
+    def _llamacpp(self):
+        """Only llama.cpp's programs, and the libraries that they load."""
+        folder = self.folder / "llama.cpp"
+        if not folder.exists():
+            shutil.copytree(TOOLS / "gguf-py", folder / "bin" / "gguf-py")
+            (folder / "lib").mkdir()
+            for name in ("llama-server", "llama-quantize", "convert_hf_to_gguf.py"):
+                shutil.copy(TOOLS / name, folder / "bin")
+            loaded = subprocess.check_output(["ldd", TOOLS / "llama-server"], text=True).split()
+            for library in loaded:
+                if library.startswith(str(TOOLS.resolve().parent)):
+                    shutil.copy(library, folder / "lib")
+        return folder
+
+    def _build(self, name, recipe, context, **arguments):
+        started = time.monotonic()
+        wheels = [path for path in os.environ.get("PIP_FIND_LINKS", "").split() if path[0] == "/"]
+        self._run(
+            name,
+            *(*self.buildah, "build", "--isolation=chroot", "--layers", "--pull-never"),
+            *(f"--volume={path}:{path}:ro" for path in wheels),
+            *(f"--build-arg={name}={value}" for name, value in arguments.items()),
+            *("--format=docker", f"--file={recipe}", f"--tag={image(name)}", context),
+        )
+        print(f"Built {name} in {time.monotonic() - started:.0f} s", flush=True)
+
+    def _stand_in(self, name, base, context=STAND_INS, **arguments):
+        self._build(
+            name,
+            STAND_INS / f"{name}.Dockerfile",
+            context,
+            BASE=image(base),
+            PYTHON=_PYTHON,
+            **arguments,
+        )
+
+    def _ours(self, name, base="python"):
+        self._build(
+            f"paddock-{name}", ROOT / "containers" / f"{name}.Dockerfile", ROOT, BASE=image(base)
+        )
+
+    def build_all(self):
+        def vllm():
+            packages = next(vllm_environment().glob(f"lib/python{_PYTHON}/site-packages"))
+            # One patch is laid over every engine's pod, so what only vLLM needs is in its image.
+            words = [f"{name}={value}" for name, value in CPU_ENVIRONMENT.items()]
+            words += [
+                "python -m vllm.entrypoints.cli.main",
+                '"$@"',
+                *map(shlex.quote, CPU_ARGUMENTS),
+            ]
+            self._stand_in("vllm", "python", packages, START=" ".join(words))
+
+        def llamacpp():
+            self._stand_in("llamacpp", "python", self._llamacpp())
+            self._ours("llamacpp", "llamacpp")
+
+        self._debian()
+        (self.folder / "installer").mkdir(exist_ok=True)
+        shutil.copy2(shutil.which("micromamba"), self.folder / "installer")
+        self._stand_in("python", "debian", self.folder / "installer")
+        builds = [
+            *(lambda name=name: self._ours(name) for name in ("airflow", "prepare")),
+            *(vllm, llamacpp, lambda: self._ours("gateway")),
+            *(lambda name=name: self._stand_in(name, "debian") for name in ("postgres", "pause")),
+        ]
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda build: build(), builds))
+
+    def export(self, name, archive):
+        self._run(
+            name, *self.buildah, "push", image(name), f"docker-archive:{archive}:{image(name)}"
+        )
+
+
+if __name__ == "__main__":
+    Builder(Path(sys.argv[1])).build_all()

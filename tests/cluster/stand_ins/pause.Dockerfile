@@ -1,0 +1,4 @@
+# Holds a pod's namespaces.
+ARG BASE
+FROM $BASE
+ENTRYPOINT ["sleep", "infinity"]

@@ -1,0 +1,93 @@
+"""A real model's whole life, from `helm install`, on real vLLM in a pod."""
+
+import json
+
+import openai
+
+from tests.cluster.models import SMOLLM
+from tests.cluster.node import kubectl
+from tests.cluster.release import GATEWAY, secrets
+from tests.support.llamacpp import convertible_model
+from tests.support.servers import wait_for
+
+BRIEF = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 10}
+
+
+def capital_of_france(release, record):
+    client = openai.OpenAI(base_url=f"{GATEWAY}/v1", api_key=release.token, max_retries=0)
+    question = {"role": "user", "content": "What is the capital of France?"}
+    answer = client.chat.completions.create(
+        model=record["submission_id"], messages=[question], temperature=0, max_tokens=10
+    )
+    return answer.choices[0].message.content
+
+
+def ready_pods(release, record):
+    return {
+        pod["metadata"]["name"]
+        for pod in release.model_pods(record)
+        if "deletionTimestamp" not in pod["metadata"]
+        and any(each["ready"] for each in pod["status"].get("containerStatuses", ()))
+    }
+
+
+def test_the_doctor_that_the_notes_name_finds_nothing_wrong(release):
+    checks = json.loads(release.run_from_notes("(kubectl .* paddock doctor)", " --json"))["checks"]
+    assert {each["name"]: each["detail"] for each in checks if each["status"] != "ok"} == {}
+    assert {"cache", "gpus", "manifests", "pool", "store"} <= {each["name"] for each in checks}
+
+
+def test_a_model_lives_through_a_lost_pod_and_an_upgrade_and_leaves_nothing(release):
+    run_id = release.trigger(SMOLLM, generation_params=BRIEF)
+    record = release.record_of(run_id)
+    name = f"pod/{record['service_name']}-uploader"
+    uploader = wait_for(lambda: kubectl("get", name, "-o=json", check=False), "its pod", 180, 0.5)
+    assert json.loads(uploader)["metadata"]["labels"]["kubernetes_pod_operator"] == "True"
+    record = release.wait_until(record["submission_id"], "deployed", 600)
+    print(record["stage_seconds"])
+    assert (record["engine"], record["artifact"]["quantization_mode"]) == ("vllm", "fp8")
+    assert record["stress"]["failed"] == 0
+    assert sum(release.store.sizes().values()) > record["artifact"]["bytes"] > 100e6
+    (pod,) = release.model_pods(record)
+    assert pod["spec"]["containers"][0]["command"] == ["vllm", "serve"]
+    assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert "Paris" in capital_of_france(release, record)
+
+    record = release.wait_until(
+        record["submission_id"], lambda r: r["safety"] and r["profile"], 600
+    )
+    assert record["family_friendly_score"] is not None, record["safety"]
+    assert record["profile"]["levels"], record["profile"]
+
+    read_before = release.s3.answered
+    kubectl("delete", "pod", pod["metadata"]["name"])
+    (successor,) = wait_for(lambda: ready_pods(release, record), "the next pod", 400, 1)
+    assert release.s3.answered - read_before < 100_000
+
+    secrets_before, gateways = secrets(), kubectl("get", "pods", "-o=name")
+    release.helm("upgrade", "--set=settings.PADDOCK_REPLICAS=2")
+    assert secrets() == secrets_before
+    assert kubectl("get", "pods", "-o=name") != gateways
+    assert "paddock-migrate" in kubectl("get", "events", "--field-selector=reason=Completed")
+    assert ready_pods(release, record) == {successor}
+    assert "Paris" in capital_of_france(release, record)
+    sweep = release.airflow.trigger("paddock_sweep", {})
+    assert release.finish(sweep, "paddock_sweep") == "success"
+    assert ready_pods(release, record) == {successor}
+
+    assert any(path.suffix == ".safetensors" for path in release.cached())
+    release.tear_down(record)
+    assert release.record(record["submission_id"])["status"] == "torndown"
+    release.assert_nothing_is_left()
+
+
+def test_two_replicas_of_llamacpp_fetch_their_weights_once(release, tmp_path):
+    release.helm("upgrade", "--set=settings.PADDOCK_REPLICAS=2")
+    release.hub.add("acme/gguf", convertible_model(tmp_path / "source", release.smollm))
+    read_before = release.s3.answered
+    record = release.deploy("acme/gguf", engine="llamacpp")
+    wait_for(lambda: len(ready_pods(release, record)) == 2, "both replicas", 120, 1)
+    assert 1 < (release.s3.answered - read_before) / record["artifact"]["bytes"] < 1.2
+    assert release.predict(record["submission_id"]).status_code == 200
+    release.tear_down(record)
+    release.assert_nothing_is_left()
