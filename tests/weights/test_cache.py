@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -153,6 +154,27 @@ def test_the_volumes_free_space_counts_too(root, stored, monkeypatch):
 
     with use(root, new):
         assert cached(root, old, new) == [False, True]
+
+
+@pytest.fixture
+def small_volume(root):
+    root.mkdir()
+    command = ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", root]
+    if sys.platform != "linux" or subprocess.run(command, capture_output=True).returncode:
+        pytest.skip("mounting a small volume takes root on Linux")
+    yield
+    subprocess.run(["umount", root], check=True)
+
+
+def test_a_volume_with_no_byte_free_evicts(root, stored, small_volume):
+    old, new = stored("a", size=600_000), stored("b", size=500_000)
+    fill(root, old)
+    with pytest.raises(OSError, match="No space"):
+        (root / "foreign").write_bytes(bytes(MIB))
+
+    with use(root, new) as entry:
+        assert holds(entry.model, new.files)
+    assert (cached(root, old), (root / "foreign").exists()) == ([False], True)
 
 
 def test_nothing_is_evicted_for_an_artifact_that_cannot_fit(root, stored):

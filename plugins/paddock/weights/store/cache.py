@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from paddock.errors import PaddockError, PermanentError
 from paddock.weights.store.cache_entry import MODEL, OLD_PARTIAL, CacheEntry
-from paddock.weights.store.locks import POLL_SECONDS, lock_file, try_lock_file, turn
+from paddock.weights.store.locks import POLL_SECONDS, lock_file, turn
 
 if TYPE_CHECKING:
     from paddock.weights.store.fetch import StoredArtifact
@@ -60,13 +60,15 @@ def held(
     root: Path, uri: str, location: "Location", *, evicts: bool = True, capacity: int | None = None
 ) -> Iterator[CacheEntry]:
     """The complete entry for `uri`, which nothing evicts meanwhile."""
-    from paddock.weights.store.cache_room import claim_room
+    from paddock.weights.store.cache_room import claim_room, free_spare_room
     from paddock.weights.store.fetch import complete_manifest, fetch, find_artifact
     from paddock.weights.store.folder import explained
 
     entry = _entry(root, uri)
     with contextlib.ExitStack() as holding:
         with explained("write", entry.path):
+            if evicts and not complete_manifest(entry.model):
+                free_spare_room(entry)
             # An entry that never got a file leaves no folder.
             holding.callback(_remove_if_bare, entry)
             holding.callback(os.close, lock_file(entry.holders, "an eviction", shared=True))
@@ -111,21 +113,7 @@ def _find_if_reachable(location: "Location") -> "StoredArtifact | None":
 def _remove_if_bare(entry: CacheEntry) -> None:
     with contextlib.suppress(OSError):
         if not entry.model.exists():
-            _try_remove(entry, only_if_bare=True)
-
-
-def _try_remove(entry: CacheEntry, *, only_if_bare: bool = False) -> bool:
-    if not entry.path.exists():
-        return True
-    if (descriptor := try_lock_file(entry.holders)) is None:
-        return False
-    try:
-        if not (only_if_bare and entry.model.exists()):
-            entry.remove()
-    finally:
-        os.close(descriptor)
-    entry.remove_if_empty()
-    return not entry.path.exists()
+            entry.try_remove(only_if_bare=True)
 
 
 def evict(root: Path, uri: str) -> None:
@@ -134,7 +122,7 @@ def evict(root: Path, uri: str) -> None:
 
     entry, deadline = _entry(root, uri), time.monotonic() + HOLDER_PATIENCE_SECONDS
     with explained("delete", entry.path):
-        while not (_try_remove(entry) and _try_remove(_old_entry(root, uri))):
+        while not (entry.try_remove() and _old_entry(root, uri).try_remove()):
             if time.monotonic() > deadline:
                 raise PaddockError(
                     f"{uri} cannot leave the model cache, because a service still uses it.",

@@ -7,6 +7,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from paddock.weights.store.locks import try_lock_file
+
 MODEL = "model"
 # Where release 0.1.0 kept a download that was under way.
 OLD_PARTIAL = "partial"
@@ -37,10 +39,10 @@ class CacheEntry:
 
     def size(self) -> int:
         total = 0
-        for folder, _, names in os.walk(self.path):
+        for folder, _, names in (*os.walk(self.model), *os.walk(self.path / OLD_PARTIAL)):
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
-                    total += Path(folder, name).lstat().st_size if folder != str(self.path) else 0
+                    total += Path(folder, name).lstat().st_size
         return total
 
     def touch(self) -> None:
@@ -51,6 +53,17 @@ class CacheEntry:
         with contextlib.suppress(FileNotFoundError):
             return self.model.stat().st_mtime
         return 0
+
+    def try_remove(self, *, only_if_bare: bool = False) -> bool:
+        """Remove the entry unless someone holds it, and return whether it is gone."""
+        if self.path.exists() and (descriptor := try_lock_file(self.holders)) is not None:
+            try:
+                if not (only_if_bare and self.model.exists()):
+                    self.remove()
+            finally:
+                os.close(descriptor)
+            self.remove_if_empty()
+        return not self.path.exists()
 
     def remove(self) -> None:
         """The caller has the exclusive lock, and calls `remove_if_empty` after closing it."""

@@ -15,6 +15,26 @@ from paddock.weights.store.locks import try_lock_file, turn
 log = logging.getLogger(__name__)
 
 _LOCK = ".paddock-room"
+# Kept free for folders, lock files and manifests: this much, or a hundredth of a small volume.
+_SPARE_BYTES = 64 << 20
+
+
+def free_spare_room(entry: CacheEntry) -> None:
+    """On a volume that is quite full, not even the folder for a lock can be made."""
+    root = entry.path.parent
+    if root.is_dir() and _volume_is_full(root):
+        for other in sorted(entries(root), key=CacheEntry.last_used):
+            if other != entry and _volume_is_full(root) and other.try_remove():
+                log.info("Evicted %s, since the volume is full", other.path.name)
+
+
+def _volume_is_full(root: Path) -> bool:
+    usage = shutil.disk_usage(root)
+    return usage.free < _spare(usage.total) // 2
+
+
+def _spare(total: int) -> int:
+    return min(_SPARE_BYTES, total // 100)
 
 
 def claim_room(entry: CacheEntry, size: int, capacity: int | None, uri: str) -> None:
@@ -52,5 +72,5 @@ def claim_room(entry: CacheEntry, size: int, capacity: int | None, uri: str) -> 
 def _free_bytes(root: Path, capacity: int | None, used: int) -> float:
     usage = shutil.disk_usage(root)
     # Mounts of object stores report a size of zero.
-    free = usage.free if usage.total else math.inf
+    free = usage.free - _spare(usage.total) if usage.total else math.inf
     return free if capacity is None else min(free, capacity - used)
