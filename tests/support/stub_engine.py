@@ -25,6 +25,9 @@ class StubEngine:
     resets: int = 0
     # A stream ends after its first piece.
     breaks_off: bool = False
+    # Replies end at the request's stop words, as a real engine's do.
+    obeys_stops: bool = False
+    finish_reason: str = "stop"
     routes: tuple = ("completions", "chat/completions")
     # A function of the request's body, in place of `replies`.
     answer: object = None
@@ -72,6 +75,8 @@ class StubEngine:
             return web.json_response(error, status=self.status)
         replies = self.answer(body) if self.answer else self.replies
         texts = [replies[index % len(replies)] for index in range(body.get("n", 1))]
+        for word in body.get("stop", []) if self.obeys_stops else []:
+            texts = [text.partition(word)[0] for text in texts]
         usage = {"completion_tokens": sum(len(text.split()) for text in texts)}
         if body.get("stream"):
             return await self._stream(request, texts, usage)
@@ -81,7 +86,7 @@ class StubEngine:
     def _choice(self, body, index, text):
         if "messages" in body:
             return {"index": index, "message": {"content": text}, "finish_reason": "stop"}
-        choice = {"index": index, "text": text, "finish_reason": "stop"}
+        choice = {"index": index, "text": text, "finish_reason": self.finish_reason}
         if body.get("logprobs") is not None:
             choice["logprobs"] = {"token_logprobs": [self.logprobs[index % len(self.logprobs)]]}
         return choice
@@ -94,7 +99,8 @@ class StubEngine:
             events += [
                 {"choices": [{"index": index, "text": piece}]} for piece in (text[:3], text[3:])
             ]
-            events.append({"choices": [{"index": index, "text": "", "finish_reason": "stop"}]})
+            last = {"index": index, "text": "", "finish_reason": self.finish_reason}
+            events.append({"choices": [last]})
         for event in [*map(json.dumps, [*events, {"choices": [], "usage": usage}]), "[DONE]"]:
             await response.write(f"data: {event}\n\n".encode())
             if self.breaks_off:

@@ -1,9 +1,12 @@
 """A running model as its submission describes it: its formatter, its sampling, its reward."""
 
 import asyncio
-from dataclasses import dataclass
+import contextlib
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from paddock.inference.answers import AnswerReader
 from paddock.inference.client import EngineClient
 from paddock.inference.protocol import Completion, Reply, Sampling, Target
 from paddock.inference.reward import LOGPROB, RewardModel, reward_model_name
@@ -52,9 +55,45 @@ class Model:
 
     async def predict(self, client: EngineClient, conversation: Conversation) -> Prediction:
         prompt = await self.format(conversation)
-        completion = await client.complete(self.target, prompt.ids, self.sampling())
+        completion = await self.complete(client, prompt, self.sampling())
         best, *_ = await self.rank(conversation, completion.replies)
         return Prediction(prompt, best, completion)
+
+    async def complete(
+        self, client: EngineClient, prompt: Prompt, sampling: Sampling
+    ) -> Completion:
+        """The replies, without any thinking."""
+        for sent, stop_words in _attempts(prompt, sampling):
+            completion = await client.complete(self.target, prompt.ids, sent)
+            readers = [self._reader(prompt, stop_words) for _ in completion.replies]
+            replies = [
+                reader.read(reply, is_last=True)
+                for reader, reply in zip(readers, completion.replies, strict=True)
+            ]
+            if not any(reader.ended_before_answering for reader in readers):
+                break
+        return replace(completion, replies=replies)
+
+    async def stream(
+        self, client: EngineClient, prompt: Prompt, sampling: Sampling
+    ) -> AsyncGenerator[Completion, None]:
+        """One reply in pieces, without any thinking. The last has the finish reason and count."""
+        for sent, stop_words in _attempts(prompt, replace(sampling, n=1)):
+            reader, tokens, reason = self._reader(prompt, stop_words), 0, None
+            async with contextlib.aclosing(client.stream(self.target, prompt.ids, sent)) as pieces:
+                async for piece in pieces:
+                    tokens = piece.tokens or tokens
+                    for reply in piece.replies:
+                        reason = reply.finish_reason or reason
+                        if text := reader.read(Reply(reply.text)).text:
+                            yield Completion([Reply(text)])
+            rest = reader.read(Reply("", reason), is_last=True)
+            if not reader.ended_before_answering:
+                break
+        yield Completion([rest], tokens)
+
+    def _reader(self, prompt: Prompt, stop_words: list[str]) -> AnswerReader:
+        return AnswerReader(self.formatter.thinking, prompt.awaited_marks, stop_words)
 
     async def rank(self, conversation: Conversation, replies: list[Reply]) -> list[Reply]:
         """The best first."""
@@ -66,6 +105,18 @@ class Model:
             scores = [-1e9 if reply.mean_logprob is None else reply.mean_logprob for reply in said]
         order = sorted(range(len(said)), key=lambda index: -scores[index])
         return [said[index] for index in order] + [r for r in replies if not r.text.strip()]
+
+
+def _attempts(prompt: Prompt, sampling: Sampling) -> list[tuple[Sampling, list[str]]]:
+    """What to send, and the stop words to look for here, in the order to try them.
+
+    An engine that has the stop words saves work, but it applies them to thinking too.
+    """
+    words = sampling.stops.words
+    if not words:
+        return [(sampling, [])]
+    unstopped = replace(sampling, stops=replace(sampling.stops, words=[])), words
+    return [unstopped] if prompt.awaited_marks else [(sampling, []), unstopped]
 
 
 class Models:

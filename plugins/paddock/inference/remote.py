@@ -1,10 +1,15 @@
 """A model on any OpenAI-compatible server. We lack its tokenizer, so it is sent text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from paddock.inference.answers import AnswerReader
 from paddock.inference.client import EngineClient, EngineError
 from paddock.inference.protocol import Completion, Target
 from paddock.prompts.conversation import Conversation
+from paddock.prompts.thinking import ThinkingMarks
+
+# The server's own template may open the block, so that a reply shows only its end.
+_THINKING = ThinkingMarks({"<think>": ("</think>",)})
 
 
 @dataclass
@@ -32,16 +37,18 @@ class RemoteModel:
         return completion
 
     async def _post(self, route: str, conversation: Conversation) -> Completion:
-        system = f"{conversation.memory}\n{conversation.prompt}"
         turns = [(conversation.is_bot(turn), turn.message) for turn in conversation.chat_history]
         body: dict[str, object] = {"model": self.target.model, "max_tokens": self.max_tokens}
         if route == "completions":
             names = {True: conversation.bot_name, False: conversation.user_name}
             lines = [f"{names[is_bot]}: {text}" for is_bot, text in turns]
+            system = f"{conversation.memory}\n{conversation.prompt}"
             body["prompt"] = "\n".join([system, *lines, f"{conversation.bot_name}:"])
         else:
-            body["messages"] = [{"role": "system", "content": system}] + [
-                {"role": "assistant" if is_bot else "user", "content": text}
-                for is_bot, text in turns
-            ]
-        return await self.client.post(self.target, route, body)
+            system = conversation.introduced().system_message
+            messages = [("system", system)] if system else []
+            messages += [("assistant" if is_bot else "user", text) for is_bot, text in turns]
+            body["messages"] = [{"role": role, "content": text} for role, text in messages]
+        completion = await self.client.post(self.target, route, body)
+        answers = [AnswerReader(_THINKING).read(each, is_last=True) for each in completion.replies]
+        return replace(completion, replies=answers)

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -8,6 +8,7 @@ from paddock.submission.documents import read_documents
 from paddock.submission.schema import Document, FieldError
 
 Name = Annotated[str, Field(max_length=200)]
+_BOT_ROLES = ("bot", "assistant")
 
 
 class Message(BaseModel):
@@ -26,7 +27,26 @@ class Conversation(Document):
     chat_history: list[Message] = Field(default_factory=list)
 
     def is_bot(self, message: Message) -> bool:
-        return message.sender in ("bot", self.bot_name)
+        sender = message.sender
+        return sender in ("bot", self.bot_name) or (
+            sender.lower() in _BOT_ROLES and sender != self.user_name
+        )
+
+    @property
+    def system_message(self) -> str:
+        return "\n\n".join(filter(None, (self.memory, self.prompt)))
+
+    def introduced(self) -> Self:
+        """With the names at the start of the memory, since chat templates know only roles."""
+        lines = []
+        if self.bot_name.strip().lower() not in ("", *_BOT_ROLES):
+            lines.append(f"Your name is {self.bot_name}.")
+        if self.user_name.strip().lower() not in ("", "user", "you"):
+            lines.append(f"The user's name is {self.user_name}.")
+        if not lines:
+            return self
+        memory = "\n\n".join(filter(None, (" ".join(lines), self.memory)))
+        return self.model_copy(update={"memory": memory})
 
 
 def read_conversations(path: Path) -> list[Conversation]:

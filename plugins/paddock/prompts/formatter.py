@@ -9,9 +9,10 @@ from paddock.prompts.layouts import (
     CHATML,
     CHATML_END,
     ChatTemplateLayout,
-    Layout,
+    PromptLayout,
     TranscriptLayout,
 )
+from paddock.prompts.thinking import ThinkingMarks
 from paddock.prompts.tokenizer import ChatTokenizer
 from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
@@ -26,12 +27,16 @@ T = TypeVar("T")
 class Prompt:
     text: str
     ids: list[int]
+    # If it leaves the model thinking: the marks that would end that.
+    awaited_marks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Stops:
     words: list[str]
     token_ids: list[int]
+    # Special tokens that the engine must leave in the text, as they mark where thinking stops.
+    shown_tokens: tuple[str, ...] = ()
 
 
 class Formatter:
@@ -39,7 +44,7 @@ class Formatter:
         self._tokenizer = tokenizer
         self._budget = request.generation_params.max_input_tokens
         self._reach = self._budget * _MAX_CHARACTERS_PER_TOKEN
-        self._layout: Layout
+        self._layout: PromptLayout
         self._stopping_words = request.generation_params.stopping_words
         self._turn_ends: list[str] = []
         if request.formatter == "chatml":
@@ -56,6 +61,10 @@ class Formatter:
         pair = [Message(sender="user", message="a"), Message(sender="bot", message="a")]
         one, two = (self._count(Conversation(chat_history=pair * n)) for n in (1, 2))
         self._message_overhead = max((two - one) // 2 - 1, 1)
+        asked = Message(sender="user", message="\u2042")
+        trial = tokenizer.spell(self._layout.render(Conversation(chat_history=[asked])))
+        self.thinking = ThinkingMarks.of(tokenizer, trial)
+        self._usually_awaited = self.thinking.left_open(trial.rpartition(asked.message)[2])
 
     def stops(self, extra: list[str] | None = None) -> Stops:
         """Engines drop control tokens from the text, so those must stop by their id."""
@@ -64,9 +73,12 @@ class Formatter:
         return Stops(
             [word for word in words if word not in control],
             [control[word] for word in words if word in control],
+            self.thinking.shown_tokens,
         )
 
     def format(self, conversation: Conversation) -> Prompt:
+        if isinstance(self._layout, ChatTemplateLayout):
+            conversation = conversation.introduced()
         size = len(conversation.memory) + len(conversation.prompt)
         size += sum(len(message.message) + 4 for message in conversation.chat_history)
         if size <= 5 * self._budget and (prompt := self._try(conversation)):
@@ -87,7 +99,10 @@ class Formatter:
     def _try(self, conversation: Conversation) -> Prompt | None:
         marked = self._layout.render(conversation)
         ids = self._tokenizer.encode(marked, add_start=self._layout.add_start)
-        return Prompt(self._tokenizer.spell(marked), ids) if len(ids) <= self._budget else None
+        if len(ids) > self._budget:
+            return None
+        text = self._tokenizer.spell(marked)
+        return Prompt(text, ids, self.thinking.awaited_after(text, self._usually_awaited))
 
     def _message_costs(self, history: list[Message]) -> list[int]:
         """Estimated tokens of the newest 0, 1, 2... messages, as far as twice the budget."""

@@ -1,11 +1,14 @@
 """Lay a whole conversation out as marked text, by a formatter object or by a chat template."""
 
-from collections.abc import Callable
+import contextlib
+from functools import cache, lru_cache
 from typing import Protocol
 
-from paddock.prompts.conversation import Conversation, Message
+from paddock.prompts.conversation import Conversation
 from paddock.prompts.sandbox import SandboxedTemplate, TemplateRefusedError
+from paddock.prompts.thinking import holds_tag, switches_off
 from paddock.prompts.tokenizer import ChatTokenizer
+from paddock.prompts.turns import SHAPES, Turns, TurnShape, as_parts
 from paddock.submission.templates import Piece, Templates, split_template
 
 CHATML_END = "<|im_end|>"
@@ -13,10 +16,11 @@ CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{{ '<|im_start|>assistant\\n' }}"
 )
-Turns = list[dict[str, str]]
+# Contents for trial conversations, which no template writes by itself.
+_PROBES = {"system": "\u2042", "user": "\u2051", "assistant": "\u2055"}
 
 
-class Layout(Protocol):
+class PromptLayout(Protocol):
     by_message: bool
     # Whether the tokenizer's BOS goes in front. A model's own template writes it itself.
     add_start: bool
@@ -52,25 +56,6 @@ class TranscriptLayout:
         return fill(self._head) + "".join(history) + fill(self._response)
 
 
-def _alternating(turns: Turns) -> Turns:
-    """For templates that want the user first, and the two sides in turn."""
-    merged = [turn for turn in turns if turn["role"] == "system"]
-    rest = turns[len(merged) :]
-    if not rest or rest[0]["role"] != "user":
-        merged.append({"role": "user", "content": ""})
-    for turn in rest:
-        if merged and merged[-1]["role"] == turn["role"]:
-            merged[-1] = {**turn, "content": f"{merged[-1]['content']}\n\n{turn['content']}"}
-        else:
-            merged.append(turn)
-    return merged
-
-
-def _without_system(turns: Turns) -> Turns:
-    """For templates that refuse a system message, or drop it."""
-    return _alternating([{**t, "role": "user"} if t["role"] == "system" else t for t in turns])
-
-
 class ChatTemplateLayout:
     by_message = False
 
@@ -78,36 +63,71 @@ class ChatTemplateLayout:
         self, source: str, tokenizer: ChatTokenizer, *, add_start: bool, is_open: bool = True
     ) -> None:
         """`is_open` ends the text with the start of the bot's next turn."""
-        self.add_start, self._is_open = add_start, is_open
-        self._tokenizer = tokenizer
-        self._template = SandboxedTemplate(source)
-        self._shapes: list[Callable[[Turns], Turns]] = [list, _alternating, _without_system]
-        probe = Conversation(memory="\u2042", chat_history=[Message(sender="user", message="Hi")])
-        if probe.memory not in self.render(probe):
-            self._shapes = [_without_system]
+        self.add_start, self._tokenizer = add_start, tokenizer
+        # The template may find old thinking in a message, to strip it, and no other markup.
+        respell = lru_cache(64)(lambda word: tokenizer.shield(word) if holds_tag(word) else word)
+        self._template = SandboxedTemplate(source, respell)
+        self._variables = {
+            "add_generation_prompt": is_open,
+            "tools": None,
+            "documents": None,
+            **switches_off(source),
+            **tokenizer.named_tokens,
+        }
+        self._wants_parts = self._find_content_form()
+        self._shapes_for = cache(self._find_shapes)
 
     def render(self, conversation: Conversation) -> str:
-        shield = self._tokenizer.shield
-        system = "\n\n".join(filter(None, (conversation.memory, conversation.prompt)))
+        shield, system = self._tokenizer.shield, conversation.system_message
         turns = [{"role": "system", "content": shield(system)}] if system else []
         for message in conversation.chat_history:
             role = "assistant" if conversation.is_bot(message) else "user"
             turns.append({"role": role, "content": shield(message.message)})
-        for shape in self._shapes[:-1]:
-            try:
-                return self._render(shape(turns))
-            except TemplateRefusedError:
-                continue
-        return self._render(self._shapes[-1](turns))
+        # Whether a template keeps the system message depends on who speaks first and last.
+        ends = [turn["role"] for turn in (*turns[1:2], *turns[2:][-1:])]
+        shapes = self._shapes_for(*ends) if system else SHAPES
+        return self._tokenizer.mark(self._render(turns, shapes, self._wants_parts))
 
-    def _render(self, turns: Turns) -> str:
-        text = self._template.render(
-            messages=turns,
-            add_generation_prompt=self._is_open,
-            tools=None,
-            documents=None,
-            # A reply of some dozens of tokens has no room for a reasoning trace.
-            enable_thinking=False,
-            **self._tokenizer.named_tokens,
-        )
-        return self._tokenizer.mark(text)
+    def _render(self, turns: Turns, shapes: list[TurnShape], in_parts: bool) -> str:
+        """In the first of `shapes` that the template takes."""
+        messages = as_parts(shapes[0](turns)) if in_parts else shapes[0](turns)
+        try:
+            return self._template.render(messages=messages, **self._variables)
+        except TemplateRefusedError:
+            if len(shapes) == 1:
+                raise
+        return self._render(turns, shapes[1:], in_parts)
+
+    def _keeps(self, roles: list[str], shapes: list[TurnShape], in_parts: bool) -> set[str]:
+        """The roles whose words reach the prompt."""
+        turns = [{"role": role, "content": _PROBES[role]} for role in roles]
+        text = self._render(turns, shapes, in_parts)
+        # A template that wants text prints a list of parts as Python would.
+        return {role for role in roles if _PROBES[role] in text.replace(f"'{_PROBES[role]}'}}", "")}
+
+    def _find_content_form(self) -> bool:
+        """Whether the template keeps more of a chat if each content is a list of parts."""
+        roles = ["system", "user", "assistant", "user"]
+        refusal = TemplateRefusedError("The model's chat template leaves out the user's messages.")
+        kept: dict[bool, set[str]] = {False: set(), True: set()}
+        for in_parts in kept:
+            try:
+                kept[in_parts] = self._keeps(roles, SHAPES, in_parts)
+            except TemplateRefusedError as error:
+                refusal = refusal if in_parts else error
+        wants_parts = kept[True] > kept[False]
+        if "user" not in kept[wants_parts]:
+            raise refusal
+        return wants_parts
+
+    def _find_shapes(self, *ends: str) -> list[TurnShape]:
+        """The shapes that keep the system message of a chat with these first and last roles."""
+        roles = ["system", *ends]
+        if len(ends) == 2 and ends[0] == ends[1]:
+            roles.insert(2, "assistant" if ends[0] == "user" else "user")
+        shapes = []
+        for shape in SHAPES[:-1]:
+            with contextlib.suppress(TemplateRefusedError):
+                if "system" in self._keeps(roles, [shape], self._wants_parts):
+                    shapes.append(shape)
+        return [*shapes, SHAPES[-1]]

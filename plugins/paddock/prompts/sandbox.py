@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import ContextVar
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -24,12 +24,17 @@ _HINT = "Fix the template in the repo, or submit with the formatter `plain` or `
 _WIDTH_TAKERS = {"center", "ljust", "rjust", "zfill", "expandtabs", "indent", "batch", "slice"}
 _WIDTH_TAKERS |= {"tojson", "format", "to_bytes", "round"}
 _MULTIPLIERS = {"replace", "join", "indent", "wordwrap"}
+_SEARCHES = {"split", "rsplit", "partition", "rpartition", "replace", "count", "find", "rfind"}
+_SEARCHES |= {"index", "rindex", "startswith", "endswith", "removeprefix", "removesuffix"}
 _WIDE_FORMAT = re.compile(r"(%|\{[^{}]*:)[^%{}a-zA-Z]*\d{6}")
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
 class TemplateRefusedError(PermanentError):
     """The template raised an error, as some do for a system message."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, _HINT)
 
 
 def _too_much(what: str) -> NoReturn:
@@ -77,7 +82,10 @@ def _metered(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class _Meter(NodeTransformer):
-    """Routes loops and `~` through the checks, which Jinja's sandbox has no hook for."""
+    """Routes loops, `~` and `in` through the checks, which Jinja's sandbox has no hook for."""
+
+    def __init__(self, respell: Callable[[str], str]) -> None:
+        self._respell = respell
 
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
@@ -85,6 +93,12 @@ class _Meter(NodeTransformer):
             node.iter = nodes.Filter(node.iter, "checked_items", [], [], None, None)
         if isinstance(node, nodes.Concat):
             return nodes.Filter(node, "checked", [], [], None, None)
+        if isinstance(node, nodes.Compare) and [o.op for o in node.ops] in (["in"], ["notin"]):
+            word = str(node.expr.value) if isinstance(node.expr, nodes.Const) else None
+            if word is not None and self._respell(word) == word:
+                return node
+            found = nodes.Filter(node.ops[0].expr, "holds", [node.expr], [], None, None)
+            return found if node.ops[0].op == "in" else nodes.Not(found)
         return node
 
 
@@ -100,6 +114,12 @@ class _Generation(Extension):
 
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(["*", "**", "+", "%"])
+    respell: Callable[[str], str]
+
+    def sought(self, text: Any, word: Any) -> Any:
+        """`word` as `text` spells it, so that a template finds `</think>` in shielded text."""
+        is_missing = isinstance(text, str) and isinstance(word, str) and word not in text
+        return self.respell(word) if is_missing else word
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """The lookups that templates make for each message skip Jinja's slow checks."""
@@ -125,7 +145,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call(self, context: Context, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         owner = getattr(getattr(function, "__wrapped__", function), "__self__", None)
-        _check_arguments(getattr(function, "__name__", ""), [owner, *args, *kwargs.values()])
+        name = getattr(function, "__name__", "")
+        _check_arguments(name, [owner, *args, *kwargs.values()])
+        if name in _SEARCHES and args:
+            args = (self.sought(owner, args[0]), *args[1:])
         return _checked(super().call(context, function, *args, **kwargs))
 
 
@@ -133,7 +156,7 @@ def _raise(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-def _environment() -> _Sandbox:
+def _environment(respell: Callable[[str], str]) -> _Sandbox:
     """The dialect that transformers renders chat templates in."""
     sandbox = _Sandbox(
         trim_blocks=True,
@@ -141,22 +164,28 @@ def _environment() -> _Sandbox:
         optimized=False,
         extensions=["jinja2.ext.loopcontrols", _Generation],
     )
+    sandbox.respell = respell
+    sandbox.filters["replace"] = lambda text, old, new, count=-1: str(text).replace(
+        sandbox.sought(text, str(old)), str(new), count
+    )
     sandbox.filters["tojson"] = lambda value, ensure_ascii=False, **options: json.dumps(
         value, ensure_ascii=ensure_ascii, **options
     )
     sandbox.filters = {name: _metered(name, f) for name, f in sandbox.filters.items()}
     sandbox.filters |= {"checked": _checked, "checked_items": _checked_items}
+    sandbox.filters["holds"] = lambda whole, part: sandbox.sought(whole, part) in whole
     del sandbox.globals["lipsum"]
     sandbox.globals["raise_exception"] = _raise
-    sandbox.globals["strftime_now"] = lambda pattern: datetime.now(UTC).strftime(pattern)
+    sandbox.globals["strftime_now"] = lambda pattern: datetime.now().astimezone().strftime(pattern)
     return sandbox
 
 
 class SandboxedTemplate:
-    def __init__(self, source: str) -> None:
-        sandbox = _environment()
+    def __init__(self, source: str, respell: Callable[[str], str]) -> None:
+        """`respell` gives a word that the template looks for as the messages would spell it."""
+        sandbox = _environment(respell)
         try:
-            self._template = sandbox.from_string(_Meter().visit(sandbox.parse(source)))
+            self._template = sandbox.from_string(_Meter(respell).visit(sandbox.parse(source)))
         except (TemplateError, RecursionError, SyntaxError) as error:
             _too_much(f"does not compile: {error}")
 
@@ -171,7 +200,7 @@ class SandboxedTemplate:
             raise
         except Exception as error:
             message = f"The model's chat template failed: {error}"
-            raise TemplateRefusedError(message, _HINT) from None
+            raise TemplateRefusedError(message) from None
         finally:
             _deadline.reset(limit)
         return "".join(chunks)

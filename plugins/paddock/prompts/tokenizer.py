@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Tokenizer, pre_tokenizers
 
 from paddock.errors import InputError
 from paddock.files import read_text
 
 _OPEN, _CLOSE, _SHIELD = "\ufdd0", "\ufdd1", "\ufdd2"
-_PRIVATE = re.compile(f"[{_OPEN}-{_SHIELD}]")
+# Stands for `<` in users' text. Templates cut `<think>` off by its length, so that must not change.
+_ANGLE = "\ufdd3"
+_PRIVATE = re.compile(f"[{_OPEN}-{_ANGLE}]")
 _ALIAS = re.compile(f"{_OPEN}(\\d+){_CLOSE}")
 # Many fine-tunes add `<|im_start|>` or `[INST]` without flagging it as special.
 _MARKUP = re.compile(r"<.+>|\[.+\]")
@@ -67,6 +69,7 @@ def _load(folder: Path, config: dict[str, Any], named: list[str]) -> Tokenizer:
     try:
         if (folder / "tokenizer.json").exists():
             tokenizer = Tokenizer.from_str(read_text(folder / "tokenizer.json"))
+            _split_as_transformers(tokenizer, config, _read_json(folder / "config.json"))
         else:
             from transformers import AutoTokenizer
 
@@ -88,6 +91,24 @@ def _load(folder: Path, config: dict[str, Any], named: list[str]) -> Tokenizer:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
+
+
+def _split_as_transformers(
+    tokenizer: Tokenizer, config: dict[str, Any], model_config: dict[str, Any]
+) -> None:
+    """For Llama 2's and SmolLM's kinds, transformers overrules how tokenizer.json splits text.
+
+    To ask transformers itself would take seconds, since it imports torch.
+    """
+    if model_config.get("model_type") != "llama":
+        return
+    kind, adds_space = str(config.get("tokenizer_class")), config.get("add_prefix_space")
+    if kind.startswith("LlamaTokenizer") and getattr(tokenizer.model, "byte_fallback", False):
+        scheme = "never" if adds_space is False else "always" if config.get("legacy") else "first"
+        tokenizer.normalizer = None
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
+    elif kind.startswith("GPT2Tokenizer") and "Digits" in repr(tokenizer.pre_tokenizer):
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(adds_space))
 
 
 def _read_chat_template(folder: Path, config: dict[str, Any]) -> str | None:
@@ -113,6 +134,10 @@ class ChatTokenizer:
         }
         self.control_ids = {token.content: token_id for token_id, token in control.items()}
         self._spelling = {token_id: token.content for token_id, token in control.items()}
+        # What engines leave out of a reply. llama.cpp also goes by the look of a token.
+        self.special_tokens = tuple(
+            t.content for t in control.values() if t.special or t.content.startswith("<|")
+        )
         tokenizer.add_special_tokens([t.content for t in control.values() if not t.special])
         tokenizer.encode_special_tokens = True
         tokenizer.add_tokens(
@@ -138,7 +163,7 @@ class ChatTokenizer:
     def mark(self, trusted: str) -> str:
         """Make the control tokens in a template's text count as such."""
         marked = self._control.sub(lambda match: _alias(self.control_ids[match[0]]), trusted)
-        return marked.replace(_SHIELD, "")
+        return marked.replace(_SHIELD, "").replace(_ANGLE, "<")
 
     def clean(self, text: str) -> str:
         """Make users' text safe to join with marked text."""
@@ -148,7 +173,7 @@ class ChatTokenizer:
         """Make users' text safe to pass through `mark`, inside a rendered chat template."""
         text = self.clean(text)
         for first in self._first_characters:
-            text = text.replace(first, first + _SHIELD)
+            text = text.replace(first, _ANGLE if first == "<" else first + _SHIELD)
         return text
 
     def spell(self, marked: str) -> str:

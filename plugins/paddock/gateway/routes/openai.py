@@ -74,7 +74,7 @@ async def _complete(gateway: Gateway, wanted: ChatRequest, model: Model) -> Json
     async with calls.calling(gateway, model):
         prompt = await model.format(conversation)
         sampling = wanted.sampling(model, prompt)
-        completion = await gateway.client.complete(model.target, prompt.ids, sampling)
+        completion = await model.complete(gateway.client, prompt, sampling)
         ranked = await model.rank(conversation, completion.replies)
     choices = [
         {
@@ -128,9 +128,7 @@ class _EventStream(Response):
     async def _relay(self, model: Model) -> None:
         wanted, head = self._wanted, _head("chat.completion.chunk", model)
         prompt = await model.format(wanted.conversation())
-        pieces = self._gateway.client.stream(
-            model.target, prompt.ids, wanted.sampling(model, prompt)
-        )
+        pieces = model.stream(self._gateway.client, prompt, wanted.sampling(model, prompt))
 
         async def emit(delta: Json, reason: str | None = None) -> None:
             delta = delta if self._has_begun else {"role": "assistant", "content": ""} | delta
