@@ -1,34 +1,27 @@
 """Read the text files that people give us, and write our own so that a crash cannot tear them."""
 
-import codecs
 import os
 import tempfile
 from pathlib import Path
 
 from paddock.errors import InputError
 
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+# Among all the encodings that exist, a short file with one accent fits too many.
+_ENCODINGS = ["ascii", "cp1252", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 
 
 def decode(data: bytes, name: str) -> str:
     """Turn a file's bytes into text with `\\n` line ends, whichever way an editor saved it."""
-    # Without a BOM, UTF-16 shows by its many NULs. A stray one does not make a file that.
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    is_wide = is_wide or data.count(0) > len(data) / 10
+    import chardet
+
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    refusal = InputError(f"{name} is not a text file.", "Save it as UTF-8, without control codes.")
+    if found["encoding"] is None:
+        raise refusal
     try:
-        text = _decode_as(_WIDE, data, name) if is_wide else data.decode("utf-8-sig")
+        return data.decode(found["encoding"]).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError:
-        text = _decode_as(["cp1252"], data, name)
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decode_as(encodings: list[str], data: bytes, name: str) -> str:
-    from charset_normalizer import from_bytes
-
-    match = from_bytes(data, cp_isolation=encodings, threshold=1.0).best()
-    if match is None:
-        raise InputError(f"{name} is not a text file.", "Save it as UTF-8.")
-    return str(match)
+        raise refusal from None
 
 
 def read_bytes(path: Path) -> bytes:
