@@ -35,7 +35,7 @@ serving: deployment
 # Any of docs/settings.md, such as `PADDOCK_GPU_MEMORY: 24`. These win over what the chart sets.
 settings: {}
 
-# Laid over every service and every prepare pod. See "Patches" in docs/production.md.
+# Laid over every service and every prepare pod. See "Patches" in docs/pods.md.
 servicePatch: {}
 preparePatch: {}
 

@@ -67,13 +67,13 @@ class Served:
     def ids(self, text):
         return self.tokenizer.encode(text, add_special_tokens=False).ids
 
-    def _call(self, call, text, words=(), ids=(), **fields):
+    def _call(self, call, text, words=(), ids=(), shown=(), **fields):
         own = {name: fields.pop(name) for name in Sampling.__match_args__ if name in fields}
         params = GenerationParams(**{"temperature": 0, "max_output_tokens": 6, **fields})
 
         async def work():
             async with EngineClient(300) as client:
-                sampling = Sampling(params, Stops(list(words), list(ids)), **own)
+                sampling = Sampling(params, Stops(list(words), list(ids), shown), **own)
                 return await call(client, self.target, self.ids(text), sampling)
 
         return asyncio.run(work())
@@ -175,6 +175,8 @@ class Contract:
         assert stopped.tokens == 1
         assert engine.reply(turns, max_output_tokens=2).text == "user"
         assert engine.reply(turns, max_output_tokens=1, words=["User:"]).text == ""
+        shown = engine.reply(turns, max_output_tokens=2, shown=("<|im_start|>",))
+        assert shown.text == "<|im_start|>user"
 
     def test_the_end_of_a_turn_stops_the_reply_unless_it_is_ignored(self, engine):
         ended = engine.complete(ASKED, max_output_tokens=24)

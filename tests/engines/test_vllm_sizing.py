@@ -62,6 +62,8 @@ def test_the_transformers_engine_needs_room_for_widened_weights_and_any_head_cou
         ({"quantization_config": {"quant_method": "bitsandbytes"}}, {}, "cannot load bitsandbytes"),
         ({"quantization_config": {"quant_method": "aqlm"}}, {}, "cannot load aqlm"),
         ({}, {"quantization_mode": "fp8_block", "gpus": 2}, "width 128 does not split"),
+        ({}, {"quantization_mode": "fp8_block"}, "width 64 does not split"),
+        ({"architectures": ["JambaForCausalLM"]}, {}, "has dropped Jamba"),
     ],
 )
 def test_weights_that_vllm_would_not_load_are_refused_before_they_move(

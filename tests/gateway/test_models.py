@@ -87,6 +87,21 @@ def test_logs_resume_after_a_line(gateway, stub):
     ]
 
 
+@pytest.mark.parametrize(
+    ("old", "own", "new", "words"),
+    [
+        ("plain", None, "chatml", []),
+        ("auto", None, "plain", ["\n"]),
+        ("plain", ["END"], "auto", ["END"]),
+        ("plain", [], "plain", []),
+    ],
+)
+def test_default_stop_words_follow_a_resubmits_formatter(gateway, stub, old, own, new, words):
+    name = gateway.deployed(stub.url, formatter=old, generation_params={"stopping_words": own})
+    record = gateway.client().post(f"/models/{name}/resubmit", json={"formatter": new}).json()
+    assert record["generation_params"]["stopping_words"] == words
+
+
 def test_resubmit_lays_changes_over_the_request(gateway, stub):
     name = gateway.deployed(stub.url, generation_params={"top_k": 5})
     changes = {"generation_params": {"temperature": 0.1}}

@@ -1,5 +1,7 @@
 """`paddock render`."""
 
+from typing import Any
+
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.requests import RequestFile, Version
 from paddock.errors import PaddockError
@@ -27,8 +29,8 @@ def _why_unseen(request: Request, settings: Settings) -> str | None:
     return None if response.is_success else f"the Hub answers {response.status_code}"
 
 
-def _gpus_key_and_size(request: Request, settings: Settings) -> tuple[int, str, int]:
-    from paddock.lifecycle.deploying import count_gpus
+def _look_at_weights(request: Request, settings: Settings) -> tuple[dict[str, Any], int, str]:
+    """The checkpoint's facts, and the artifact's size and key."""
     from paddock.lifecycle.preparing import checkpoint_facts, plan_weights
     from paddock.submission.schema import FieldError
 
@@ -40,14 +42,12 @@ def _gpus_key_and_size(request: Request, settings: Settings) -> tuple[int, str, 
         except PaddockError as error:
             reason = error.message.rstrip(".")
         else:
-            facts = checkpoint_facts(plan)
-            size = plan.estimated_bytes
-            return count_gpus(request, facts, size, settings), plan.key, size
+            return checkpoint_facts(plan), plan.estimated_bytes, plan.key
     assumed = "" if request.gpus else "one GPU is assumed, and "
     err.print(
         f"The weights cannot be read ({reason}), so {assumed}KEY stands for the artifact's key."
     )
-    return count_gpus(request, {}, 0, settings), "KEY", 0
+    return {}, 0, "KEY"
 
 
 def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -> None:
@@ -55,7 +55,7 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
     import yaml
 
     from paddock.lifecycle.admission import admit
-    from paddock.lifecycle.deploying import describe_service
+    from paddock.lifecycle.deploying import count_gpus, describe_service
     from paddock.lifecycle.installation import Installation
 
     settings = load_settings().model_copy(update={"platform": "kubernetes"})
@@ -64,7 +64,7 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
         err.print("PADDOCK_STORE is not in S3, so BUCKET stands for the store.")
         settings = settings.model_copy(update={"store": "s3://BUCKET"})
     installation = Installation(settings)
-    gpus, key, size = _gpus_key_and_size(request, settings)
+    facts, size, key = _look_at_weights(request, settings)
     service = describe_service(
         request,
         names.submission_id(request.model_repo, version),
@@ -72,9 +72,10 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
         installation="rendered",
         attempt=1,
         artifact_uri=installation.store_of(request.engine).child(key).uri,
-        gpus=gpus,
+        gpus=count_gpus(request, facts, size, settings),
         settings=settings,
         artifact_bytes=size,
+        checkpoint=facts,
     )
     manifest = installation.platform.render(service)
     if as_json:

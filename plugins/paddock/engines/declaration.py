@@ -26,6 +26,7 @@ OptionalField = Literal[
     "presence_penalty",
     "repetition_penalty",
     "seed",
+    "skip_special_tokens",
     "stop_token_ids",
     "stream_options",
     "top_k",

@@ -42,6 +42,8 @@ class ServingSpec(BaseModel, frozen=True):
     max_replies: int | None = None
     # The server reads the artifact's URI itself, so the platform downloads nothing.
     streams_weights: bool = False
+    # It takes nearly all the memory of the GPUs that it sees, so it cannot share them.
+    fills_its_gpus: bool = False
     install_hint: str | None = None
     # For an image that would run as root: the user to run as, in group 0.
     user: int | None = None

@@ -78,6 +78,7 @@ class VllmEngine:
             arguments=arguments,
             environment=environment,
             streams_weights=streams,
+            fills_its_gpus=True,
             install_hint=f"Install vllm=={VERSION} in an environment of its own and put its `vllm` "
             "on PATH, or use the `transformers` engine.",
             user=_USER,

@@ -9,6 +9,7 @@ from paddock.gateway.state import Gateway
 from paddock.ledger.runs import Run
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.admission import admit
+from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
 
 logger = logging.getLogger(__name__)
@@ -44,7 +45,12 @@ def resubmit(gateway: Gateway, caller: Caller, submission_id: str, changes: obje
     """A new version from the same request, with `changes` laid over it."""
     if not isinstance(changes, dict):
         raise FieldError({"": "the changes must be an object"})
-    request = managed(gateway, caller, submission_id).request.model_dump(mode="json")
+    old = managed(gateway, caller, submission_id).request
+    request = old.model_dump(mode="json")
+    # A stored request has its formatter's default written out, and the default follows a change.
+    default = Request(model_repo=old.model_repo, formatter=old.formatter).generation_params
+    if old.generation_params.stopping_words == default.stopping_words:
+        del request["generation_params"]["stopping_words"]
     for field, value in changes.items():
         is_partial = isinstance(value, dict) and isinstance(request.get(field), dict)
         request[field] = request[field] | value if is_partial else value

@@ -40,7 +40,7 @@ def _body(
         **_penalties(prompt, sampling),
         # It stops only on text, and gives a control token its text only if told to preserve it.
         "stop": [*sampling.stops.words, *stop_tokens],
-        "preserved_tokens": list(stop_tokens),
+        "preserved_tokens": [*stop_tokens, *sampling.stops.shown_tokens],
         "ignore_eos": sampling.ignore_eos,
         "n_probs": int(sampling.logprobs),
         "post_sampling_probs": False,

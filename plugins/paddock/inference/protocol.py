@@ -96,6 +96,8 @@ def completion_body(
     }
     if sampling.logprobs:
         body["logprobs"] = 0
+    if sampling.stops.shown_tokens:
+        body["skip_special_tokens"] = False
     if sampling.seed is not None:
         body["seed"] = sampling.seed
     if stream:

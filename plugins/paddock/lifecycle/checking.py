@@ -23,7 +23,7 @@ def stress_check(installation: Installation, run: Run) -> None:
 
             async def ask(conversation: Conversation) -> Completion:
                 prompt = await model.format(conversation)
-                return await client.complete(model.target, prompt.ids, model.sampling())
+                return await model.complete(client, prompt, model.sampling())
 
             return await run_stress(
                 ask,
@@ -43,5 +43,6 @@ def stress_check(installation: Installation, run: Run) -> None:
         raise PermanentError(
             f"The stress check failed: {'; '.join(report.errors)}.",
             "Check the formatter and the stop words with `paddock prompt`. "
+            "A model that thinks needs a higher max_output_tokens. "
             "For speed, lower best_of or max_output_tokens.",
         )

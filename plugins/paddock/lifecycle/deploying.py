@@ -21,20 +21,8 @@ logger = logging.getLogger(__name__)
 
 
 def count_gpus(request: Request, checkpoint: Json, weight_bytes: int, settings: Settings) -> int:
-    tokens = request.generation_params.context_tokens
-    has_blocks = request.quantization_mode == "fp8_block"
-    size = ModelSize(
-        weight_bytes,
-        parameters=checkpoint.get("num_parameters", 0),
-        heads=checkpoint.get("attention_heads"),
-        kv_heads=checkpoint.get("kv_heads"),
-        cache_bytes=checkpoint.get("cache_bytes_per_token", 0) * tokens,
-        best_of=request.generation_params.best_of,
-        quant_method=checkpoint.get("quant_method"),
-        block_widths=tuple(checkpoint.get("widths", ())) if has_blocks else (),
-    )
     engine = get_engine(request.engine or settings.default_engine, settings)
-    return engine.count_gpus(size, request.gpus)
+    return engine.count_gpus(ModelSize.of(request, checkpoint, weight_bytes), request.gpus)
 
 
 def describe_service(
@@ -47,9 +35,13 @@ def describe_service(
     gpus: int,
     settings: Settings,
     artifact_bytes: int = 0,
+    checkpoint: Json | None = None,
 ) -> Service:
     params = request.generation_params
-    workload = Workload(submission_id, params.context_tokens, params.best_of, gpus, artifact_uri)
+    size = ModelSize.of(request, checkpoint or {}, artifact_bytes)
+    workload = Workload(
+        submission_id, params.context_tokens, params.best_of, gpus, artifact_uri, size
+    )
     return Service(
         name=names.service_name(submission_id),
         submission_id=submission_id,
@@ -75,6 +67,7 @@ def service_for(installation: Installation, submission: Submission, uri: str, si
         gpus=count_gpus(request, submission.checkpoint or {}, size, settings),
         settings=settings,
         artifact_bytes=size,
+        checkpoint=submission.checkpoint,
     )
 
 

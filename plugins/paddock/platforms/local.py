@@ -13,6 +13,7 @@ import httpx
 from filelock import FileLock
 from pydantic import BaseModel
 
+from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.errors import ConflictError
 from paddock.files import write_private
 from paddock.platforms import local_gpus
@@ -109,7 +110,7 @@ class LocalPlatform:
             return Observation("absent")
         if daemon.process() is None:
             return Observation(
-                "failed", detail="its server has died", last_lines=daemon.last_lines()
+                "failed", detail="its server has died", last_lines=_last_lines(daemon)
             )
         endpoint = f"http://127.0.0.1:{placement.port}"
         with contextlib.suppress(httpx.TransportError):
@@ -117,7 +118,7 @@ class LocalPlatform:
             url = endpoint + service.spec.health_path
             if httpx.get(url, timeout=2, trust_env=False, verify=False).is_success:
                 return Observation("ready", endpoint)
-        return Observation("starting", endpoint, "loading the model", None, daemon.last_lines())
+        return Observation("starting", endpoint, "loading the model", None, _last_lines(daemon))
 
     def delete(self, name: str, installation: str, attempt: int) -> None:
         with self._locked():
@@ -139,6 +140,10 @@ class LocalPlatform:
     def list(self) -> list[Listed]:
         services = (placement.service for placement in self._placements())
         return [Listed(each.name, each.installation, each.attempt) for each in services]
+
+
+def _last_lines(daemon: Daemon) -> list[str]:
+    return telling_lines(daemon.last_lines(LINES_TO_READ))
 
 
 def _environment(placement: _Placement) -> dict[str, str]:

@@ -110,7 +110,7 @@ class Daemon:
     def last_lines(self, count: int = 20) -> list[str]:
         try:
             with self.log.open("rb") as log:
-                log.seek(max(0, log.seek(0, os.SEEK_END) - 8192))
+                log.seek(max(0, log.seek(0, os.SEEK_END) - 32768))
                 lines = log.read().decode(errors="replace").splitlines()
         except FileNotFoundError:
             return []

@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import dataclass
 
+from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.errors import PaddockError
 from paddock.platforms.kubernetes.cluster import Cluster
 from paddock.platforms.kubernetes.diagnosis import Diagnosis
@@ -15,8 +16,9 @@ def last_lines(cluster: Cluster, diagnosis: Diagnosis) -> list[str]:
         pod, container, previous = diagnosis.log
         # The log goes with its node, and the diagnosis stands without it.
         with contextlib.suppress(PaddockError):
-            text = cluster.read_log(pod, container, previous=previous, tailLines=_LAST_LINES)
-            return [line[:500] for line in text.splitlines() if line.strip()]
+            text = cluster.read_log(pod, container, previous=previous, tailLines=LINES_TO_READ)
+            lines = [line[:500] for line in text.splitlines() if line.strip()]
+            return telling_lines(lines, _LAST_LINES)
     return []
 
 
