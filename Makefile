@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint requirements.txt
 TOOLS := coredns docker-compose etcd kubernetes-client kubernetes-helm kubernetes-node \
   kubernetes-server llama.cpp postgresql rclone s5cmd seaweedfs
 NODE_PACKAGES := buildah conntrack containerd containernetworking-plugins iproute2 iptables \
-  libnuma1 mmdebstrap runc
+  libnuma1 mmdebstrap runc skopeo
 MANIFESTS ?= containers/kubernetes
 # Named after the list, so that a longer list is installed anew.
 TOOLS_INSTALLED := .tools/.installed-$(words $(TOOLS))

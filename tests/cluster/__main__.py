@@ -13,15 +13,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.cluster.models import download_models
-
 from tests.cluster import node
+from tests.cluster.models import download_models
 from tests.support.needs import TOOLS
 
 PROGRAMS = (
     *("buildah", "conntrack", "containerd", "ctr", "ip", "iptables", "mmdebstrap", "runc"),
     *("coredns", "etcd", "helm", "kube-apiserver", "kube-controller-manager", "kube-proxy"),
-    *("kube-scheduler", "kubectl", "kubelet", "micromamba", "unshare", "weed"),
+    *("kube-scheduler", "kubectl", "kubelet", "micromamba", "skopeo", "unshare", "weed"),
 )
 
 

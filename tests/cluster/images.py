@@ -29,6 +29,11 @@ def image(name):
     return f"{REGISTRY}/{name}:{version('airflow-paddock')}"
 
 
+def _side_by_side(*jobs):
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda job: job(), jobs))
+
+
 class Builder:
     def __init__(self, folder):
         self.folder = folder
@@ -93,43 +98,46 @@ class Builder:
             **arguments,
         )
 
-    def _ours(self, name, base="python"):
+    def _ours(self, name, base):
         self._build(
             f"paddock-{name}", ROOT / "containers" / f"{name}.Dockerfile", ROOT, BASE=image(base)
         )
 
+    def _vllm(self):
+        # One patch is laid over every engine's pod, so what only vLLM needs is in its image.
+        words = [f"{name}={value}" for name, value in CPU_ENVIRONMENT.items()]
+        words += ["python -m vllm.entrypoints.cli.main", '"$@"', *map(shlex.quote, CPU_ARGUMENTS)]
+        packages = vllm_environment() / "lib" / f"python{_PYTHON}" / "site-packages"
+        self._stand_in("vllm", "libraries", packages, START=" ".join(words))
+
     def build_all(self):
-        def vllm():
-            packages = next(vllm_environment().glob(f"lib/python{_PYTHON}/site-packages"))
-            # One patch is laid over every engine's pod, so what only vLLM needs is in its image.
-            words = [f"{name}={value}" for name, value in CPU_ENVIRONMENT.items()]
-            words += [
-                "python -m vllm.entrypoints.cli.main",
-                '"$@"',
-                *map(shlex.quote, CPU_ARGUMENTS),
-            ]
-            self._stand_in("vllm", "python", packages, START=" ".join(words))
-
-        def llamacpp():
-            self._stand_in("llamacpp", "python", self._llamacpp())
-            self._ours("llamacpp", "llamacpp")
-
         self._debian()
         (self.folder / "installer").mkdir(exist_ok=True)
         shutil.copy2(shutil.which("micromamba"), self.folder / "installer")
-        self._stand_in("python", "debian", self.folder / "installer")
-        builds = [
-            *(lambda name=name: self._ours(name) for name in ("airflow", "prepare")),
-            *(vllm, llamacpp, lambda: self._ours("gateway")),
-            *(lambda name=name: self._stand_in(name, "debian") for name in ("postgres", "pause")),
-        ]
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda build: build(), builds))
-
-    def export(self, name, archive):
-        self._run(
-            name, *self.buildah, "push", image(name), f"docker-archive:{archive}:{image(name)}"
+        _side_by_side(
+            lambda: self._stand_in("python", "debian", self.folder / "installer"),
+            lambda: self._stand_in("postgres", "debian"),
+            lambda: self._stand_in("pause", "debian"),
         )
+        _side_by_side(
+            lambda: self._stand_in("libraries", "python", ROOT),
+            lambda: self._ours("gateway", "python"),
+            vllm_environment,
+        )
+        self._stand_in("llamacpp", "libraries", self._llamacpp())
+        _side_by_side(
+            lambda: self._ours("airflow", "libraries"),
+            lambda: self._ours("prepare", "libraries"),
+            lambda: self._ours("llamacpp", "llamacpp"),
+            self._vllm,
+        )
+
+    def export(self, folder):
+        """As one OCI layout, in which a layer that several images have stands once."""
+        for name in map(image, ON_THE_NODE):
+            source = f"containers-storage:[overlay@{self.folder}/images+{self.folder}/run]{name}"
+            copy = ["skopeo", "copy", "--dest-oci-accept-uncompressed-layers"]
+            self._run("export", *copy, source, f"oci:{folder}:{name}")
 
 
 if __name__ == "__main__":

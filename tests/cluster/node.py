@@ -3,13 +3,13 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.cluster.images import ON_THE_NODE, Builder, image
+from tests.cluster.images import Builder, image
 from tests.support.cluster import write_account_key
 from tests.support.servers import wait_for
 
@@ -159,12 +159,12 @@ def commands(folder):
     }
 
 
-def load_image(builder, folder, name):
-    archive = folder / f"{name}.tar"
-    builder.export(name, archive)
-    command = ["ctr", "--namespace=k8s.io", "images", "import", archive]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    archive.unlink()
+def load_images(builder, folder):
+    builder.export(folder / "oci")
+    with subprocess.Popen(["tar", "-c", "-C", folder / "oci", "."], stdout=subprocess.PIPE) as tar:
+        command = ["ctr", "--namespace=k8s.io", "images", "import", "-"]
+        subprocess.run(command, check=True, stdin=tar.stdout, stdout=subprocess.DEVNULL)
+    shutil.rmtree(folder / "oci")
 
 
 def offer_gpus():
@@ -183,8 +183,7 @@ def start(folder, builder):
             subprocess.Popen([name, *flags.split()], stdout=log, stderr=log)
         if name == "kube-apiserver":
             wait_for(lambda: kubectl("get", "--raw=/readyz", check=False), name, 120, 1)
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(lambda name: load_image(builder, folder, name), ON_THE_NODE))
+    load_images(builder, folder)
     wait_for(lambda: kubectl("get", "node", NAME, check=False), "the node", 120, 1)
     offer_gpus()
 

@@ -2,4 +2,8 @@
 ARG BASE
 FROM $BASE
 COPY . /opt/llama.cpp
-RUN ln -s /opt/llama.cpp/bin /app
+ARG PYTHON
+# The environment that containers/llamacpp.Dockerfile makes will see the shared libraries.
+RUN ln -s /opt/llama.cpp/bin /app && packages=lib/python$PYTHON/site-packages \
+    && mkdir -p /opt/paddock/$packages \
+    && echo /opt/python/$packages > /opt/paddock/$packages/shared.pth

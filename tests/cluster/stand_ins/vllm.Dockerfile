@@ -3,7 +3,7 @@ ARG BASE
 FROM $BASE
 RUN apt-get install --yes --no-install-recommends libnuma1 \
     && useradd --uid 2000 --gid 0 --create-home vllm
-ARG PYTHON
-COPY . /opt/python/lib/python$PYTHON/site-packages
+COPY . /opt/vllm
 ARG START
-RUN printf '#!/bin/sh\nexec env %s\n' "$START" > /opt/python/bin/vllm && chmod +x /opt/python/bin/vllm
+RUN printf '#!/bin/sh\nexec env PYTHONPATH=/opt/vllm %s\n' "$START" > /opt/python/bin/vllm \
+    && chmod +x /opt/python/bin/vllm
