@@ -36,3 +36,11 @@ def test_only_the_engines_own_series_are_added_up(monkeypatch, text, requests, t
 def test_an_engine_that_is_down_has_no_requests_and_no_count():
     endpoint = f"http://127.0.0.1:{free_port()}"
     assert (open_requests(endpoint), generated_tokens(endpoint)) == (0, None)
+
+
+def test_an_engine_that_is_too_busy_to_tell_is_not_idle(monkeypatch):
+    def stall(*_, **options):
+        raise httpx.ReadTimeout("timed out")
+
+    monkeypatch.setattr(httpx, "get", stall)
+    assert open_requests("http://engine") > 0

@@ -1,5 +1,6 @@
 import shutil
 import threading
+from pathlib import Path
 
 import httpx
 import pytest
@@ -103,6 +104,18 @@ def test_a_redeploy_needs_nothing_of_the_source_and_survives_a_late_deletion(pip
     installation.platform.delete(old.service_name, pipeline.ledger.installation, old.attempt)
     retiring.remove_service(installation, old.id)
     assert installation.platform.observe(Service.model_validate(new.service)).state == "ready"
+
+
+@pytest.mark.parametrize("again", ["resubmit", "redeploy"])
+def test_an_artifact_that_has_lost_a_file_is_made_again(pipeline, again):
+    first = pipeline.deploy()
+    pipeline.ledger.submissions.deactivate(first.id, "a test")
+    weights = Path(first.artifact["uri"], "model.safetensors")
+    whole = weights.read_bytes()
+    weights.write_bytes(whole[:100])
+    run = pipeline.register(**{"submission_id": first.id} if again == "redeploy" else {})
+    preparing.prepare_here(pipeline.installation, run)
+    assert (pipeline.get(run).artifact["cache_hit"], weights.read_bytes()) == (False, whole)
 
 
 def test_deactivation_lets_a_running_request_finish(pipeline):

@@ -34,9 +34,13 @@ def _total(endpoint: str, names: tuple[str, ...]) -> float | None:
 
 def open_requests(endpoint: str) -> float | None:
     """None if the engine does not tell. One that cannot be reached has none."""
-    with contextlib.suppress(httpx.TransportError):
+    try:
         return _total(endpoint, _OPEN)
-    return 0
+    except httpx.ReadTimeout:
+        # It took the connection, and is too busy to answer.
+        return math.inf
+    except httpx.TransportError:
+        return 0
 
 
 def generated_tokens(endpoint: str) -> float | None:

@@ -100,8 +100,9 @@ def _inspect(installation: Installation, run: Run, submission: Submission) -> We
 
 
 def record_artifact(installation: Installation, run: Run, uri: str, *, cache_hit: bool) -> bool:
-    """Put the artifact in the record, if it is complete."""
-    if (manifest := read_manifest(installation.location(uri))) is None:
+    """Put the artifact in the record, if it is complete and has lost no file."""
+    location = installation.location(uri)
+    if (manifest := read_manifest(location)) is None or manifest.damaged(location.sizes()):
         return False
     installation.ledger.artifacts.mark_complete(uri)
     artifact = {

@@ -22,6 +22,9 @@ class ArenaSettings(CoreSettings):
     grace_hours: float = Field(
         24, ge=0, description="Hours from `inactive` or `failed` to teardown."
     )
+    keep_log_days: float = Field(
+        90, gt=0, description="Days for which a line of a submission's log is kept."
+    )
     sweep_minutes: float = Field(15, gt=0, description="Minutes between scheduled sweeps.")
     ineligible: CommaList = Field(
         [],

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from paddock.errors import PaddockError, PermanentError
 from paddock.ledger.ratings import Point
+from paddock.ledger.retention import prune
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.act import carry_out
@@ -59,6 +60,9 @@ def act_on_plan(installation: Installation, run_id: str) -> SweepPlan:
     is_retry = any(action.outcome for action in plan.actions)
     carry_out(installation, plan)
     ledger.sweeps.save(run_id, plan.model_dump(mode="json"))
+    for kind, count in prune(ledger.database, installation.settings.keep_log_days).items():
+        if count:
+            logger.info("Forgot %d %s", count, kind)
     failed = [action for action in plan.actions if action.error]
     for action in failed:
         if action.submission_id and not is_retry:

@@ -61,6 +61,10 @@ class Manifest(BaseModel):
     def bytes(self) -> int:
         return sum(file.size for file in self.files.values())
 
+    def damaged(self, sizes: dict[str, int]) -> list[str]:
+        """Its files that a listing of the artifact lacks, or has at another size."""
+        return [name for name, file in self.files.items() if sizes.get(name) != file.size]
+
     def listing(self) -> list[File]:
         return [File(name, file.size, sha256=file.sha256) for name, file in self.files.items()]
 

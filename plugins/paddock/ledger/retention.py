@@ -1,0 +1,66 @@
+"""Forget what would grow without bound. No vote, record or event is ever among it."""
+
+import time
+
+from sqlalchemy import ColumnElement, Executable, Integer, Table, cast, delete, exists, func, select
+
+from paddock.ledger.database import Database
+from paddock.ledger.schema import battles, logs, rating_history, submissions, tokenizers
+
+_DAY = 24 * 3600
+_VOTING_DAYS = 7
+_FULL_HISTORY_DAYS = 30
+_BATCH = 5000
+
+
+def _delete_rows(
+    database: Database, table: Table, ids: Executable, *still: ColumnElement[bool]
+) -> int:
+    """Found by a read, and deleted in short writes, so that votes need not wait for a long scan."""
+    with database.read() as connection:
+        found = list(connection.scalars(ids))
+    count = 0
+    for start in range(0, len(found), _BATCH):
+        batch = table.c.id.in_(found[start : start + _BATCH])
+        with database.write() as connection:
+            count += connection.execute(delete(table).where(batch, *still)).rowcount
+    return count
+
+
+def _unvoted_battles(database: Database, now: float) -> int:
+    unvoted = battles.c.winner.is_(None)
+    old = select(battles.c.id).where(unvoted, battles.c.time < now - _VOTING_DAYS * _DAY)
+    return _delete_rows(database, battles, old, unvoted)
+
+
+def _log_lines(database: Database, before: float) -> int:
+    return _delete_rows(database, logs, select(logs.c.id).where(logs.c.time < before))
+
+
+def _rating_points(database: Database, now: float) -> int:
+    """Each day keeps its last."""
+    column = rating_history.c
+    is_old = column.time < now - _FULL_HISTORY_DAYS * _DAY
+    day = cast(column.time / _DAY, Integer)
+    kept = select(func.max(column.id)).where(is_old).group_by(column.name, day)
+    return _delete_rows(database, rating_history, select(column.id).where(is_old).except_(kept))
+
+
+def _tokenizers(database: Database) -> int:
+    column = submissions.c
+    in_use = exists().where(column.tokenizer == tokenizers.c.digest, column.status != "torndown")
+    # That stage stores a tokenizer a moment before its submission names it.
+    is_arriving = exists().where(column.stage == "prepare")
+    with database.write() as connection:
+        return connection.execute(delete(tokenizers).where(~in_use, ~is_arriving)).rowcount
+
+
+def prune(database: Database, log_days: float) -> dict[str, int]:
+    """How many of each kind were deleted."""
+    now = time.time()
+    return {
+        "unvoted battles": _unvoted_battles(database, now),
+        "log lines": _log_lines(database, now - log_days * _DAY),
+        "points of rating history": _rating_points(database, now),
+        "tokenizers": _tokenizers(database),
+    }
