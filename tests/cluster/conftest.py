@@ -91,9 +91,7 @@ def pytest_runtest_makereport(item):
     """The cluster is gone by the time that anyone reads a failure."""
     report = yield
     if report.failed and shutil.which("kubectl") and "release" in item.fixturenames:
-        seen = kubectl("get", "pods,events", "--sort-by=.metadata.creationTimestamp", check=False)
+        seen = kubectl("events", check=False)[-6000:] + kubectl("get", "pods", check=False)
         logs = ("logs", "--selector=paddock/role", "--all-containers", "--prefix", "--tail=60")
-        report.sections.append(
-            ("Captured stdout of kubectl", seen[-6000:] + kubectl(*logs, check=False))
-        )
+        report.sections.append(("Captured stdout of kubectl", seen + kubectl(*logs, check=False)))
     return report

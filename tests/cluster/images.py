@@ -74,6 +74,10 @@ class Builder:
             for library in loaded:
                 if library.startswith(str(TOOLS.resolve().parent)):
                     shutil.copy(library, folder / "lib")
+            # MKL loads these once it runs.
+            for part in ("core", "intel_lp64", "sequential", "def", "avx2"):
+                for library in TOOLS.parent.glob(f"lib/libmkl_{part}.so.*"):
+                    shutil.copy(library, folder / "lib")
         return folder
 
     def _build(self, name, recipe, context, **arguments):

@@ -19,6 +19,19 @@ _LITTLE = {"requests": {"cpu": "10m", "memory": "64Mi"}}
 _ON_GPU_NODES = [{"key": "nvidia.com/gpu", "operator": "Exists"}]
 
 
+_DIES_WHEN_ASKED = """
+import http.server, os, sys
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+    def do_POST(self):
+        print("That was one request too many", flush=True)
+        os._exit(3)
+http.server.HTTPServer(("", int(sys.argv[1])), Handler).serve_forever()
+"""
+
+
 def _misbehaving(code, image_name="paddock-gateway"):
     return {"serve": {"image": image(image_name), "command": ["python", "-c", code, "{port}"]}}
 
@@ -39,6 +52,7 @@ VALUES = {
         "PADDOCK_LLAMACPP_IMAGE": image("llamacpp"),
         "PADDOCK_PREPARE_CPU": "10m",
         "PADDOCK_PREPARE_MEMORY": "2Gi",
+        "PADDOCK_REQUEST_TIMEOUT": 240,
         "PADDOCK_STRESS_REQUESTS": 2,
         "PADDOCK_SAFETY_SAMPLE": 4,
         "PADDOCK_PROFILE_SECONDS": 10,
@@ -65,6 +79,7 @@ VALUES = {
         "messy": _misbehaving(
             "open('/tmp/junk', 'wb').write(bytes(2**29)); __import__('signal').pause()"
         ),
+        "fragile": _misbehaving(_DIES_WHEN_ASKED),
         "crashing": _misbehaving("exit('The weights are of no use to me')"),
     },
 }
@@ -104,7 +119,7 @@ class Release(Client):
         headers = {"Authorization": f"Bearer {token}"}
         self.token, self.gateway = (
             token,
-            httpx.Client(base_url=GATEWAY, headers=headers, timeout=180),
+            httpx.Client(base_url=GATEWAY, headers=headers, timeout=300),
         )
 
     def run_from_notes(self, pattern, more=""):

@@ -17,6 +17,7 @@ CAUSES = {
     "greedy": "ran out of memory (OOMKilled)",
     "messy": "Evicted: Pod ephemeral local storage usage exceeds",
     "crashing": "The weights are of no use to me",
+    "fragile": "one request too many",
 }
 
 
@@ -28,12 +29,13 @@ def tiny(release, tmp_path):
 
 def failure_of(release, run_id):
     record = release.wait_until(release.record_of(run_id)["submission_id"], "failed")
-    assert record["error"]["stage"] == "wait_ready", record["error"]
+    stage = record["error"]["stage"]
+    assert stage == ("stress_check" if record["engine"] == "fragile" else "wait_ready"), record
     assert release.in_cluster(record) == []
     lines = release.gateway.get(f"/models/{record['submission_id']}/logs").json()["lines"]
     applied, reported = (
         next(datetime.fromisoformat(line["time"]) for line in lines if words in line["text"])
-        for words in ("stage deploy completed", "stage wait_ready failed")
+        for words in ("stage deploy completed", f"stage {stage} failed")
     )
     print(f"After {(reported - applied).total_seconds():.0f} s: {record['error']}")
     return record

@@ -10,7 +10,7 @@ from tests.cluster.release import GATEWAY, secrets
 from tests.support.llamacpp import convertible_model
 from tests.support.servers import wait_for
 
-BRIEF = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 10}
+BRIEF = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 4}
 
 
 def capital_of_france(release, record):

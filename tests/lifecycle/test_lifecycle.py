@@ -7,7 +7,7 @@ import pytest
 
 from paddock.errors import InputError, PermanentError
 from paddock.ledger.runs import OwnershipLostError
-from paddock.lifecycle import deploying, preparing, registering, retiring
+from paddock.lifecycle import checking, deploying, preparing, registering, retiring
 from paddock.lifecycle.stages import stage
 from paddock.platforms.service import Service
 from tests.support.models import write_tokenizer
@@ -81,6 +81,25 @@ def test_a_dead_server_fails_the_wait_with_its_last_lines(pipeline):
     error = pipeline.get(run).error
     assert error["stage"] == "wait_ready"
     assert "no space left for the KV cache" in error["message"]
+
+
+def test_the_stress_check_waits_for_an_address_that_is_not_routed_yet(pipeline, monkeypatch):
+    run, get, refusals = pipeline.serve(pipeline.register()), httpx.get, [1, 2]
+
+    def get_late(url, **options):
+        if refusals and options["timeout"] == 5:
+            raise httpx.ConnectError(str(refusals.pop()))
+        return get(url, **options)
+
+    monkeypatch.setattr(httpx, "get", get_late)
+    assert (pipeline.finish(run).status, refusals) == ("deployed", [])
+
+
+def test_a_server_that_dies_before_the_stress_check_is_named(pipeline):
+    run = pipeline.serve(pipeline.register())
+    pipeline.installation.platform.stop_all()
+    with pytest.raises(PermanentError, match="has gone down: its server has died"):
+        checking.stress_check(pipeline.installation, run)
 
 
 def test_a_server_that_never_answers_times_out_and_names_the_setting(pipeline):

@@ -8,7 +8,7 @@ from paddock.inference.client import EngineClient
 from paddock.inference.model import Models
 from paddock.inference.protocol import Completion
 from paddock.ledger.runs import Run
-from paddock.lifecycle.deploying import is_ready
+from paddock.lifecycle.deploying import require_alive, wait_for_route
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import Progress
 from paddock.prompts.conversation import Conversation
@@ -34,11 +34,12 @@ def stress_check(installation: Installation, run: Run) -> None:
                 progress=Progress(ledger, run, "requests"),
             )
 
+    wait_for_route(installation, run)
     report = asyncio.run(measure())
     ledger.runs.update(run, stress=report.model_dump())
     if report.failed:
         # If the server died under the load, its last lines say more than a refused connection.
-        is_ready(installation, run)
+        require_alive(installation, run, patience=15 if report.connection_resets else 0)
     if not report.passed:
         raise PermanentError(
             f"The stress check failed: {'; '.join(report.errors)}.",

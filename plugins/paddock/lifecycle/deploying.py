@@ -1,9 +1,12 @@
 """The stages from a stored artifact to a service that is ready."""
 
+import contextlib
 import json
 import logging
 import time
 from collections.abc import Callable
+
+import httpx
 
 from paddock.engines.registry import get_engine
 from paddock.engines.sizing import ModelSize, replicas
@@ -18,6 +21,8 @@ from paddock.submission import names
 from paddock.submission.request import Request
 
 logger = logging.getLogger(__name__)
+
+_ROUTE_SECONDS = 30
 
 
 def count_gpus(request: Request, checkpoint: Json, weight_bytes: int, settings: Settings) -> int:
@@ -143,6 +148,29 @@ def is_ready(
     if installation.ledger.runs.wait_for(run, seen.detail):
         waiting(seen.detail)
     return False
+
+
+def wait_for_route(installation: Installation, run: Run) -> None:
+    """A Service's address may refuse connections for some seconds after its first pod is ready."""
+    submission, deadline = installation.ledger.runs.check(run), time.monotonic() + _ROUTE_SECONDS
+    url = f"{submission.endpoint}{Service.model_validate(submission.service).spec.health_path}"
+    while time.monotonic() < deadline:
+        with contextlib.suppress(httpx.TransportError):
+            httpx.get(url, timeout=5, trust_env=False, verify=url.startswith("https:"))
+            return
+        require_alive(installation, run, patience=0.5)
+
+
+def require_alive(installation: Installation, run: Run, patience: float) -> None:
+    """Raises if a service that was ready has gone down, which its platform may be slow to say."""
+    service = Service.model_validate(installation.ledger.runs.check(run).service)
+    deadline = time.monotonic() + patience
+    while not (seen := installation.platform.observe(service)).has_gone_down:
+        if time.monotonic() >= deadline:
+            return
+        time.sleep(0.5)
+    summary = f"{service.name} has gone down: {seen.detail or 'it was deleted'}."
+    raise _failure(summary, seen, "Fix the cause, then redeploy or resubmit.")
 
 
 def revive(

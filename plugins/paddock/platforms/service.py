@@ -33,6 +33,12 @@ class Observation:
     detail: str = ""
     hint: str | None = None
     last_lines: list[str] = field(default_factory=list)
+    # It is starting again after a crash.
+    is_restarting: bool = False
+
+    @property
+    def has_gone_down(self) -> bool:
+        return self.is_restarting or self.state in ("absent", "failed")
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,7 @@ def _crash(pod: Json) -> Diagnosis | None:
             return Diagnosis("failed", f"{what} cannot be started ({said(ended)})")
         if loops:
             return Diagnosis("failed", f"{what} is in CrashLoopBackOff, with {code}", log=log)
-        return Diagnosis("starting", f"{what} is restarting after {code}", log=log)
+        return Diagnosis("starting", f"{what} is restarting after {code}", None, True, log)
     return None
 
 

@@ -116,13 +116,15 @@ class KubernetesPlatform:
         diagnosis = diagnose_pods(own, cluster.warnings) or mode.diagnose(found, cluster.warnings)
         # A log comes by way of its node, which is too much to ask at each look of a long wait.
         waited = age(found["metadata"]["creationTimestamp"], time.time())
-        is_last_look = diagnosis.state == "failed" or waited > self._settings.ready_timeout - 30
+        has_failed = diagnosis.state == "failed" or diagnosis.is_transient
+        wants_log = has_failed or waited > self._settings.ready_timeout - 30
         return Observation(
             "failed" if diagnosis.state == "failed" else "starting",
             endpoint,
             diagnosis.detail,
             diagnosis.hint,
-            last_lines(cluster, diagnosis) if is_last_look else [],
+            last_lines(cluster, diagnosis) if wants_log else [],
+            is_restarting=diagnosis.is_transient,
         )
 
     @contextlib.contextmanager
