@@ -13,6 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from tests.cluster import node
 from tests.cluster.models import download_models
 from tests.support.needs import TOOLS
@@ -39,23 +41,31 @@ def obstacle():
     return None
 
 
-def remove_cgroups(name):
-    """They are the one thing that outlives the namespaces."""
+def pod_cgroups():
     root = Path("/sys/fs/cgroup")
-    for top in (root / name, *root.glob(f"*/{name}")):
-        for folder, _, _ in os.walk(top, topdown=False):
-            Path(folder).rmdir()
+    tops = (root / "k8s.io", *root.glob("*/k8s.io"))
+    return {Path(folder) for top in tops for folder, _, _ in os.walk(top)}
+
+
+def remove_cgroups(earlier):
+    """They outlive the namespaces. One that is in use, by another cluster, cannot be removed."""
+    for folder in sorted(pod_cgroups() - earlier, reverse=True):
+        with contextlib.suppress(OSError):
+            folder.rmdir()
 
 
 def isolated(*flags, then):
     """The shell is process 1, which has to collect orphans."""
     command = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc", *flags]
     command += ["bash", "-c", '"$@"; exit', "-", sys.executable, "-m", *map(str, then)]
-    with subprocess.Popen(["setpriv", "--pdeathsig=KILL", *command]) as holder:
+    with psutil.Popen(["setpriv", "--pdeathsig=KILL", *command]) as holder:
         try:
             return holder.wait()
         finally:
-            holder.kill()
+            # Through process 1, because the holder then ends only once all else has.
+            with contextlib.suppress(psutil.NoSuchProcess):
+                for first in holder.children():
+                    first.kill()
 
 
 def main(command):
@@ -66,7 +76,7 @@ def main(command):
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="paddock-node-")))
-        stack.callback(remove_cgroups, folder.name)
+        stack.callback(remove_cgroups, pod_cgroups())
         images = Path(os.environ.get("IMAGE_CACHE") or folder / "build").absolute()
         images.mkdir(parents=True, exist_ok=True)
         download_models()
