@@ -44,11 +44,12 @@ engines: {}
 
 modelCache:
   enabled: true
-  # The claim is made once, and outlives an uninstall.
+  # The claim is made once, and outlives an uninstall. To enlarge it, edit it and then this.
   size: 200Gi
-  # With models on several nodes, name a class that can do ReadWriteMany, and set that mode.
+  # ReadWriteMany, with a class that allows it, or ReadWriteOnce if only one node has GPUs. Empty, a
+  # cluster of one node gets ReadWriteOnce, and any other gets no cache.
+  accessMode: ""
   storageClass: ""
-  accessMode: ReadWriteOnce
   existingClaim: ""
 
 # Secrets of your own, in place of those that the chart makes. docs/production.md lists their keys.
@@ -116,7 +117,10 @@ serviceAccounts:
   prepare: {}
   models: {}
 
-# Lets `paddock doctor` list nodes. It is the one object outside the namespace.
+# False for a tool that runs hooks before the first install too. Pods migrate as they start anyway.
+migrationHook: true
+
+# Lets `paddock doctor` and this chart list nodes. False makes nothing outside the namespace.
 nodeReader: true
 
 networkPolicy:

@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
-from paddock.inference.probe import is_hung
+from paddock.inference.probe import probe
 from paddock.inference.protocol import Target
-from paddock.platforms.service import Service
+from paddock.platforms.service import Observation, Service
 from tests.lifecycle.test_sweep import events, outcomes, statuses, sweep
 from tests.support.models import edit_json
 
@@ -56,9 +56,30 @@ def test_a_pinned_model_is_only_ever_restarted(pipeline, model):
     assert (kinds, statuses(pipeline, model)) == (["restart", "restart"], ["deployed"])
 
 
-@pytest.mark.parametrize(("counts", "hangs"), [([5, 5], True), ([5, 6], False), ([5, None], True)])
-def test_a_slow_engine_hangs_only_if_it_makes_no_tokens(stub, monkeypatch, counts, hangs):
-    assert not is_hung(Target(stub.url, "m"), 60)
+@pytest.mark.parametrize(
+    "seen",
+    [
+        Observation("starting", detail="no GPU is free", lacks_a_node=True),
+        Observation("ready", detail="1 of its 2 replicas answer"),
+    ],
+)
+def test_what_a_restart_cannot_mend_is_reported_once(pipeline, model, monkeypatch, seen):
+    alerts = []
+    monkeypatch.setattr(pipeline.ledger, "report_failure", lambda *alert: alerts.append(alert))
+    monkeypatch.setattr(pipeline.installation.platform, "observe", lambda _: seen)
+    kinds = [kind for _ in range(6) for kind, _ in outcomes(sweep(pipeline, ready_timeout=0))]
+    assert (kinds, len(alerts), statuses(pipeline, model)) == (["alert"], 1, ["deployed"])
+    assert seen.detail in alerts[0][1]
+    # Once it has a node, it has all its time to load.
+    seen = Observation("starting", detail="loading the model")
+    assert sweep(pipeline).actions == []
+
+
+@pytest.mark.parametrize(
+    ("counts", "found"), [([5, 5], "hung"), ([5, 6], "working"), ([None, None], "silent")]
+)
+def test_a_slow_engine_hangs_only_if_it_makes_no_tokens(stub, monkeypatch, counts, found):
+    assert probe(Target(stub.url, "m"), 60) == "working"
     stub.delay, counts = 60, iter(counts)
     monkeypatch.setattr("paddock.inference.probe.generated_tokens", lambda _: next(counts))
-    assert is_hung(Target(stub.url, "m"), 0.1) == hangs
+    assert probe(Target(stub.url, "m"), 0.1) == found

@@ -12,6 +12,7 @@ from paddock.platforms.kubernetes.prepare_diagnosis import judge_upload
 from paddock.settings import load_settings
 
 START = "2026-01-01T00:00:00Z"
+NOW = datetime.fromisoformat(START).timestamp()
 CRASHED = {"terminated": {"exitCode": 1, "reason": "Error"}}
 LOOPING = {"waiting": {"reason": "CrashLoopBackOff"}}
 SLOW_REGISTRY = {"waiting": {"reason": "ErrImagePull", "message": "429 Too Many Requests"}}
@@ -95,14 +96,29 @@ def failed_revision(message):
     ],
 )
 def test_a_service_fails_early_only_if_waiting_cannot_help(found, pods, state, detail):
-    diagnosis = diagnose_pods(pods, lambda _: []) or KServeMode().diagnose(found, lambda _: [])
+    diagnosis = diagnose_pods(pods, lambda _: [], 1, NOW) or KServeMode().diagnose(
+        found, lambda _: []
+    )
     assert diagnosis.state == state
     assert detail in diagnosis.detail
 
 
+def test_old_evictions_and_one_for_each_replica_are_no_failure():
+    pods = [evicted("Node shutdown"), evicted("Node shutdown"), pod({"running": {}})]
+    assert diagnose_pods(pods, lambda _: [], 1, NOW + 3600).detail == "loading the model"
+    assert diagnose_pods(pods, lambda _: [], 2, NOW).state == "starting"
+
+
+def test_a_back_off_is_waited_out_if_its_events_say_that_the_registry_throttles():
+    pods, event = [pod({"waiting": {"reason": "ImagePullBackOff"}})], {"reason": "Failed"}
+    for message, state in (("429 Too Many Requests", "starting"), ("not found", "failed")):
+        event["message"] = message
+        assert diagnose_pods(pods, lambda _: [event], 1, NOW).state == state
+
+
 def test_a_volume_that_another_node_holds_is_found_in_the_events():
     event = {"reason": "FailedAttachVolume", "message": "Multi-Attach error"}
-    diagnosis = diagnose_pods([pod()], lambda _: [event])
+    diagnosis = diagnose_pods([pod()], lambda _: [event], 1, NOW)
     assert "Multi-Attach" in diagnosis.detail
     assert "ReadWriteMany" in diagnosis.hint
 
@@ -133,8 +149,6 @@ def test_a_deployment_that_cannot_make_its_pod_says_why(message, state):
     ],
 )
 def test_a_prepare_pod_is_retried_only_if_another_may_pass(found, age, state, is_transient, detail):
-    diagnosis = judge_upload(
-        found, load_settings(), datetime.fromisoformat(START).timestamp() + age
-    )
+    diagnosis = judge_upload(found, load_settings(), NOW + age)
     assert (diagnosis.state, diagnosis.is_transient) == (state, is_transient)
     assert detail in diagnosis.detail

@@ -87,6 +87,29 @@ def test_a_redeploy_does_not_inherit_the_readiness_from_before(api, path, platfo
     assert (platform.observe(first).state, platform.observe(second).state) == ("absent", "starting")
 
 
+def test_a_service_is_ready_with_one_replica_and_says_what_ails_the_other(
+    api, path, make_service, monkeypatch
+):
+    monkeypatch.setenv("PADDOCK_REPLICAS", "2")
+    platform, service = Installation().platform, make_service()
+    platform.apply(service)
+    (found,) = listing(api, path)
+    status = (
+        {"address": READY["address"]} if path == SERVICES else {"replicas": 2, "readyReplicas": 1}
+    )
+    api.patch(f"{path}/{NAME}/status", {"status": status})
+    spec = (found["spec"].get("template") or predictor_pod(found))["spec"]
+    for name, kind, holds in (("up", "Ready", "True"), ("stuck", "PodScheduled", "False")):
+        meta = {"name": name, "labels": found["metadata"]["labels"]}
+        api.call("POST", PODS, {"metadata": meta, "spec": spec})
+        api.patch(
+            f"{PODS}/{name}/status", {"status": {"conditions": [{"type": kind, "status": holds}]}}
+        )
+    seen = platform.observe(service)
+    assert seen.state == "ready"
+    assert seen.detail.startswith("1 of its 2 replicas answer: its pod cannot be scheduled")
+
+
 def test_a_service_keeps_its_mode_until_it_is_redeployed(api, make_service, monkeypatch):
     Installation().platform.apply(old := make_service())
     become_ready(api, SERVICES)
@@ -131,7 +154,13 @@ def test_a_cluster_without_knative_is_found_out_from_the_event(api, platform, ma
 
 def test_a_cache_that_cannot_be_cleaned_is_an_error_that_leaves_no_pod(api, monkeypatch):
     monkeypatch.setenv("PADDOCK_MODEL_CACHE_CLAIM", "cache")
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    claims = f"{CORE}/persistentvolumeclaims"
     with stand_in_node(api) as node:
+        api.call("POST", claims, {"metadata": {"name": "cache"}, "spec": spec})
+        Installation().platform.evict("s3://bucket/key/")
+        assert node.started == []
+        api.patch(f"{claims}/cache/status", {"status": {"phase": "Bound"}})
         Installation().platform.evict("s3://bucket/key/")
         node.unpullable.add("cleaner")
         with pytest.raises(PaddockError, match=r"cannot be cleaned: the image .* cannot be pulled"):

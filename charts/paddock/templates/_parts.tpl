@@ -46,6 +46,17 @@ tolerations: {{ toJson . }}
 {{- end }}{{ end }}
 {{- end }}
 
+{{/* The model cache's claim, or nothing. One that a single node can mount would stall other nodes. */}}
+{{- define "paddock.cacheClaim" }}
+{{- with .Values.modelCache }}{{ if .enabled }}
+  {{- if .existingClaim }}{{ .existingClaim }}
+  {{- else if .accessMode }}paddock-model-cache
+  {{- else if $.Values.nodeReader }}
+    {{- if le (len ((lookup "v1" "Node" "" "").items | default list)) 1 }}paddock-model-cache{{ end }}
+  {{- end }}
+{{- end }}{{ end }}
+{{- end }}
+
 {{- define "paddock.confined" -}}
 allowPrivilegeEscalation: false
 capabilities: {drop: [ALL]}

@@ -1,3 +1,4 @@
+{{- if .Values.migrationHook -}}
 # Before an upgrade, so that a failed migration leaves the old release running.
 apiVersion: batch/v1
 kind: Job
@@ -31,3 +32,4 @@ spec:
           resources: {{ get .Values.airflow.resources "api-server" | toJson }}
           securityContext: {{- include "paddock.confined" . | nindent 12 }}
         {{- end }}
+{{- end }}

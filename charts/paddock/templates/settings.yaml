@@ -20,10 +20,12 @@
 {{- with .Values.ingress }}{{ if .enabled }}
   {{- $_ := set $settings "PADDOCK_URL" (printf "%s://%s" (empty .tlsSecret | ternary "http" "https") .host) }}
 {{- end }}{{ end }}
-{{- with .Values.modelCache }}{{ if .enabled }}
-  {{- $_ := set $settings "PADDOCK_MODEL_CACHE_CLAIM" (.existingClaim | default "paddock-model-cache") }}
-  {{- if not .existingClaim }}{{ $_ = set $settings "PADDOCK_MODEL_CACHE_SIZE" (print .size "B") }}{{ end }}
-{{- end }}{{ end }}
+{{- with include "paddock.cacheClaim" . }}
+  {{- $_ := set $settings "PADDOCK_MODEL_CACHE_CLAIM" . }}
+  {{- if not $.Values.modelCache.existingClaim }}
+    {{- $_ = set $settings "PADDOCK_MODEL_CACHE_SIZE" (print $.Values.modelCache.size "B") }}
+  {{- end }}
+{{- end }}
 {{- with .Values.hub.endpoint }}{{ $_ := set $settings "HF_ENDPOINT" . }}{{ end }}
 {{- range $value, $name := dict "servicePatch" "SERVICE_PATCH" "preparePatch" "PREPARE_PATCH" "engines" "ENGINES_FILE" }}
   {{- if get $.Values $value }}{{ $_ := set $settings (print "PADDOCK_" $name) (printf "/etc/paddock/%s.json" $value) }}{{ end }}

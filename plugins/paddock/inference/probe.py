@@ -1,9 +1,11 @@
 """Tell an engine that hangs from one that is only busy."""
 
 import asyncio
+import math
+from typing import Literal
 
 from paddock.inference.client import EngineClient, EngineError, EngineTimeoutError
-from paddock.inference.load import generated_tokens
+from paddock.inference.load import generated_tokens, open_requests
 from paddock.inference.protocol import Sampling, Target
 from paddock.prompts.formatter import Stops
 from paddock.submission.request import GenerationParams
@@ -19,9 +21,12 @@ async def _answers(target: Target, seconds: float) -> bool:
     return True
 
 
-def is_hung(target: Target, seconds: float) -> bool:
-    """It takes a request for one token, and for that long makes none, for anyone."""
+def probe(target: Target, seconds: float) -> Literal["working", "silent", "hung"]:
+    """Ask for one token. `silent` is an engine that gives neither it nor a count of its tokens."""
     before = generated_tokens(target.url)
     if asyncio.run(_answers(target, seconds)):
-        return False
-    return generated_tokens(target.url) in (before, None)
+        return "working"
+    if (after := generated_tokens(target.url)) is not None:
+        return "hung" if after == before else "working"
+    is_frozen = open_requests(target.url) == math.inf
+    return "hung" if is_frozen else "silent"

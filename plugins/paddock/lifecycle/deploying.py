@@ -134,6 +134,8 @@ def is_ready(
         # The platform may be restarting, which says nothing about the service.
         seen = Observation("starting", detail=error.message.rstrip("."), hint=error.hint)
     if seen.state == "ready":
+        if seen.detail:
+            logger.info("For now %s", seen.detail)
         installation.ledger.runs.update(run, endpoint=seen.endpoint)
         return True
     if seen.state == "absent":

@@ -123,7 +123,9 @@ class Uploader:
             return Diagnosis(
                 "failed", "The prepare pod was deleted before it ended.", is_transient=True
             )
-        diagnosis = judge_upload(pod, self._installation.settings, time.time())
+        diagnosis = judge_upload(
+            pod, self._installation.settings, time.time(), self._cluster.warnings
+        )
         if diagnosis.state == "starting" and diagnosis.detail != self._waiting_for:
             self._waiting_for = diagnosis.detail
             if self._ledger.runs.wait_for(self._run, diagnosis.detail):

@@ -29,12 +29,14 @@ class Observation:
     # A platform cannot see that a server hangs. The sweep finds that out by asking it.
     state: Literal["absent", "starting", "ready", "failed", "hung"]
     endpoint: str | None = None
-    # What it is waiting for, or why it failed.
+    # What it is waiting for, or why it failed. A ready one may be short of a replica.
     detail: str = ""
     hint: str | None = None
     last_lines: list[str] = field(default_factory=list)
     # It is starting again after a crash.
     is_restarting: bool = False
+    # It waits for room on the cluster, and holds no GPU meanwhile.
+    lacks_a_node: bool = False
 
     @property
     def has_gone_down(self) -> bool:

@@ -62,6 +62,11 @@ def _bring_back(installation: Installation, action: Action) -> bool:
     return seen.state != "absent"
 
 
+def _alert(installation: Installation, action: Action) -> bool:
+    installation.ledger.report_failure(action.subject, action.reason)
+    return True
+
+
 def _delete_service(installation: Installation, action: Action) -> bool:
     submission = _submission(installation, action)
     if submission.status in LIVE:
@@ -89,6 +94,7 @@ _STEPS: dict[Kind, Callable[[Installation, Action], bool]] = {
     "roll_back": _roll_back,
     "bring_back": _bring_back,
     "restart": _bring_back,
+    "alert": _alert,
     "delete_service": _delete_service,
     "delete_artifact": _delete_artifact,
     "abort_uploads": _abort_uploads,
@@ -109,7 +115,9 @@ def carry_out(installation: Installation, plan: SweepPlan) -> None:
         what = f"{action.kind.replace('_', ' ')} {action.subject} ({action.reason})"
         line = f"Sweep: {what}: {action.error or action.outcome}"
         logger.log(logging.WARNING if action.error else logging.INFO, "%s", line)
-        if action.submission_id and (action.error or action.kind in ("bring_back", "restart")):
+        if action.submission_id and (
+            action.error or action.kind in ("bring_back", "restart", "alert")
+        ):
             installation.ledger.logs.append(action.submission_id, line)
 
     with ThreadPoolExecutor(4) as pool:

@@ -20,6 +20,7 @@ Kind = Literal[
     "roll_back",
     "bring_back",
     "restart",
+    "alert",
     "delete_service",
     "delete_artifact",
     "abort_uploads",
@@ -84,15 +85,14 @@ def _for_deployed(
     if (service := seen.observations.get(submission.id)) is None:
         outages |= {submission.id: earlier} if earlier else {}
         return
-    if service.state != "ready":
+    if service.state != "ready" or service.detail:
         outages[submission.id], remedy = follow(earlier, submission, service, seen.time, patience)
     if remedy:
-        cause = outages[submission.id].cause
-        lasting = f"an outage that a restart did not end: {cause}"
-        stuck = f"its service is not ready after {patience:g} s: {cause}"
-        reason = (
-            lasting if remedy == "deactivate" else stuck if service.state == "starting" else cause
-        )
+        reason = outages[submission.id].cause
+        if remedy == "deactivate":
+            reason = f"an outage that a restart did not end: {reason}"
+        elif service.state == "starting":
+            reason = f"its service is not ready after {patience:g} s: {reason}"
         yield _action(remedy, submission, reason)
     elif service.endpoint not in (None, submission.endpoint):
         yield _action("bring_back", submission, "its service has another address")

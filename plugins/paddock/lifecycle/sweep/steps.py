@@ -40,7 +40,7 @@ def plan_sweep(
     for action in plan.actions:
         logger.info("Planned: %s %s: %s", action.kind, action.subject, action.reason)
     for name, outage in plan.outages.items():
-        logger.warning("%s is deployed, and down: %s", name, outage.cause)
+        logger.warning("The service of %s is not well: %s", name, outage.cause)
     for stranger in plan.strangers:
         logger.info("Left alone, since this ledger never recorded it: %s", stranger)
     for problem in plan.problems:

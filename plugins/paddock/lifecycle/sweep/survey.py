@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal
 
-from paddock.inference.probe import is_hung
+from paddock.inference.probe import probe
 from paddock.inference.protocol import Target
 from paddock.ledger.artifacts import Artifact
 from paddock.ledger.state import Submission
@@ -48,6 +48,26 @@ class Survey:
         return [each for each in self.submissions if each.status == status]
 
 
+def _observe(installation: Installation, submission: Submission) -> Observation:
+    service, settings = Service.model_validate(submission.service), installation.settings
+    found = installation.platform.observe(service)
+    # A frozen process looks as if it were starting. A pod that is starting may have a proxy before
+    # it that holds requests, and its kubelet deals with a frozen one.
+    may_be_frozen = found.state == "starting" and settings.platform == "local"
+    if not found.endpoint or not (found.state == "ready" or may_be_frozen):
+        return found
+    seconds = settings.request_timeout
+    match probe(Target.serving(found.endpoint, submission.id, service.spec), seconds):
+        case "hung":
+            detail = f"its server has made no token in {seconds:g} s"
+            return Observation("hung", found.endpoint, detail)
+        case "silent":
+            # It may only be busy, so it gets as long as a start does.
+            detail = f"its server gave no answer in {seconds:g} s"
+            return Observation("starting", found.endpoint, detail)
+    return found
+
+
 def survey(installation: Installation, run_state: Callable[[str], RunState]) -> Survey:
     ledger, stores = installation.ledger, [installation.store]
     seen = Survey(time.time(), ledger.installation)
@@ -69,14 +89,7 @@ def survey(installation: Installation, run_state: Callable[[str], RunState]) -> 
 
     def observe(submission: Submission) -> None:
         with seen.trying(f"observe {submission.service_name}"):
-            service = Service.model_validate(submission.service)
-            found = installation.platform.observe(service)
-            if found.endpoint and found.state in ("starting", "ready"):
-                target = Target.serving(found.endpoint, submission.id, service.spec)
-                if is_hung(target, seconds := installation.settings.request_timeout):
-                    detail = f"its server has made no token in {seconds:g} s"
-                    found = Observation("hung", found.endpoint, detail)
-            seen.observations[submission.id] = found
+            seen.observations[submission.id] = _observe(installation, submission)
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(observe, seen.with_status("deployed")))

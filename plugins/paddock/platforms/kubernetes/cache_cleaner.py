@@ -69,8 +69,7 @@ def run_cleaner(cluster: Cluster, manifest: Json) -> None:
     cluster.remove(PODS, find)
     pod = cluster.create(PODS, manifest)
     try:
-        # Where there is no claim, nothing is cached.
-        while pod["status"].get("phase") != "Succeeded" and not diagnosis.lacks_its_claim(pod):
+        while pod["status"].get("phase") != "Succeeded":
             if cause := _failure(pod, time.monotonic() - started):
                 raise PaddockError(
                     f"The model cache cannot be cleaned: {cause.rstrip('.')}.",

@@ -22,6 +22,7 @@ _PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverP
 _CREATE = ("CreateContainerConfigError", "CreateContainerError")
 _NO_CLAIM = re.compile(r'persistentvolumeclaim "[^"]*" not found')
 _PAST_OWN_LIMIT = re.compile(r"exceeds the .*limit|exceeded its local ephemeral storage limit")
+_RECENT_SECONDS = 600
 _VOLUME_HINT = (
     "Check the pod's volumes. The claim PADDOCK_MODEL_CACHE_CLAIM must be bound, "
     "and ReadWriteMany if models run on several nodes."
@@ -37,6 +38,7 @@ class Diagnosis:
     is_transient: bool = False
     # The pod and container whose log says more, and whether it is that of the run before.
     log: tuple[str, str, bool] | None = None
+    lacks_a_node: bool = False
 
 
 def condition(item: Json, kind: str) -> Json:
@@ -58,11 +60,12 @@ def age(timestamp: str, now: float) -> float:
     return now - datetime.fromisoformat(timestamp).timestamp()
 
 
-def lacks_its_claim(pod: Json) -> bool:
-    return bool(_NO_CLAIM.search(said(condition(pod, "PodScheduled"))))
+def is_serving(pod: Json) -> bool:
+    is_leaving = "deletionTimestamp" in pod["metadata"]
+    return condition(pod, "Ready").get("status") == "True" and not is_leaving
 
 
-def unstarted(pod: Json) -> Diagnosis | None:
+def unstarted(pod: Json, warnings: Warnings = lambda _: []) -> Diagnosis | None:
     """Why a pod has no node, or one of its containers cannot be made."""
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("status") == "False":
@@ -70,9 +73,10 @@ def unstarted(pod: Json) -> Diagnosis | None:
         cause = re.split(r"\.? (no new claims to deallocate, )?preemption:", said(scheduled))[0]
         hint = "Add a node that has room for it, or check its requests, selector and tolerations."
         return Diagnosis(
-            "failed" if lacks_its_claim(pod) else "starting",
+            "failed" if _NO_CLAIM.search(cause) else "starting",
             f"its pod cannot be scheduled ({cause})",
             _VOLUME_HINT if "volume" in cause.lower() else hint,
+            lacks_a_node=True,
         )
     for container in container_statuses(pod):
         waiting = container.get("state", {}).get("waiting", {})
@@ -84,7 +88,12 @@ def unstarted(pod: Json) -> Diagnosis | None:
             hint = "Check the secrets and volumes that the pod refers to."
         else:
             continue
-        return Diagnosis("starting" if TRANSIENT.search(said(waiting)) else "failed", detail, hint)
+        causes = [waiting]
+        if waiting["reason"] == "ImagePullBackOff":
+            # Before Kubernetes 1.32, a back-off does not repeat the error that led to it.
+            causes += [event for event in warnings(pod) if event.get("reason") == "Failed"]
+        is_transient = any(TRANSIENT.search(said(each)) for each in causes)
+        return Diagnosis("starting" if is_transient else "failed", detail, hint)
     return None
 
 
@@ -129,13 +138,20 @@ def _crash(pod: Json) -> Diagnosis | None:
     return None
 
 
-def _stopped(pods: list[Json]) -> Diagnosis | None:
+def _stopped(pods: list[Json], replicas: int, now: float) -> Diagnosis | None:
     """Pods that a node has evicted or refused. As with crashes, a second one is no accident."""
+
+    def since_its_end(pod: Json) -> float:
+        ended = condition(pod, "Ready").get("lastTransitionTime")
+        return age(ended or pod["metadata"]["creationTimestamp"], now)
+
+    # Stopped pods stay listed for weeks.
+    pods = [pod for pod in pods if since_its_end(pod) < _RECENT_SECONDS]
     if not pods:
         return None
-    newest = max(pods, key=lambda pod: str(pod["metadata"]["creationTimestamp"]))
+    newest = min(pods, key=since_its_end)
     cause = said(newest["status"]) or said(condition(newest, "DisruptionTarget"))
-    is_lasting = len(pods) > 1 or _PAST_OWN_LIMIT.search(cause)
+    is_lasting = len(pods) > replicas or _PAST_OWN_LIMIT.search(cause)
     hint = "Give the node more room, or change the pod's resources with PADDOCK_SERVICE_PATCH."
     detail = f"its node stopped its pod ({cause})"
     return Diagnosis("failed" if is_lasting else "starting", detail, hint)
@@ -158,15 +174,15 @@ def _progress(pod: Json, warnings: Warnings) -> Diagnosis:
     return Diagnosis("starting", "its pod is starting, which includes pulling the image")
 
 
-def diagnose_pods(pods: list[Json], warnings: Warnings) -> Diagnosis | None:
+def diagnose_pods(
+    pods: list[Json], warnings: Warnings, replicas: int, now: float
+) -> Diagnosis | None:
     """Why a service's pods are not ready. None if it has no pod to blame."""
     pods = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
     ended = [pod for pod in pods if pod.get("status", {}).get("phase") in ("Failed", "Succeeded")]
-    live = [
-        pod for pod in pods if pod not in ended and condition(pod, "Ready").get("status") != "True"
-    ]
-    stopped = _stopped(ended)
-    troubles = [found for pod in live if (found := _crash(pod) or unstarted(pod))]
+    live = [pod for pod in pods if pod not in ended and not is_serving(pod)]
+    stopped = _stopped(ended, replicas, now)
+    troubles = [found for pod in live if (found := _crash(pod) or unstarted(pod, warnings))]
     if troubles := [*troubles, *filter(None, [stopped])]:
         return max(troubles, key=lambda each: each.state == "failed")
     return _progress(live[0], warnings) if live else None

@@ -10,6 +10,7 @@ from paddock.errors import ConflictError, PaddockError
 from paddock.platforms.kubernetes import labels
 from paddock.platforms.kubernetes.cache_cleaner import cleaner_pod, run_cleaner
 from paddock.platforms.kubernetes.cluster import (
+    CLAIMS,
     PODS,
     Cluster,
     ForbiddenError,
@@ -19,7 +20,13 @@ from paddock.platforms.kubernetes.cluster import (
     wait_until_gone,
 )
 from paddock.platforms.kubernetes.deployment import DeploymentMode
-from paddock.platforms.kubernetes.diagnosis import Diagnosis, Warnings, age, diagnose_pods
+from paddock.platforms.kubernetes.diagnosis import (
+    Diagnosis,
+    Warnings,
+    age,
+    diagnose_pods,
+    is_serving,
+)
 from paddock.platforms.kubernetes.kserve import KServeMode
 from paddock.platforms.kubernetes.logs import last_lines
 from paddock.platforms.kubernetes.patches import pod_part, read_patch
@@ -105,15 +112,23 @@ class KubernetesPlatform:
         ):
             return Observation("absent")
         endpoint = mode.address(cluster, found)
-        if mode.is_ready(found):
-            if endpoint:
-                return Observation("ready", endpoint)
+        is_ready = mode.is_ready(found)
+        if is_ready and not endpoint:
             return Observation("failed", None, "its Service has been deleted")
-        pods = labels.own_pods(
-            cluster, service.name, service.installation, service.attempt, labels.MODEL
-        )
-        own = [pod for pod in pods if labels.owner(pod)[1] == service.attempt]
-        diagnosis = diagnose_pods(own, cluster.warnings) or mode.diagnose(found, cluster.warnings)
+        if is_ready and service.replicas == 1:
+            return Observation("ready", endpoint)
+        which = (service.name, service.installation, service.attempt)
+        pods = labels.own_pods(cluster, *which, labels.MODEL)
+        pods = [pod for pod in pods if labels.owner(pod)[1] == service.attempt]
+        diagnosis = diagnose_pods(pods, cluster.warnings, service.replicas, time.time())
+        serving = sum(map(is_serving, pods))
+        # KServe calls a service unready when some of its replicas are.
+        if is_ready or (endpoint and serving and service.replicas > 1):
+            if serving >= service.replicas or diagnosis is None:
+                return Observation("ready", endpoint)
+            detail = f"{serving} of its {service.replicas} replicas answer: {diagnosis.detail}"
+            return Observation("ready", endpoint, detail, diagnosis.hint)
+        diagnosis = diagnosis or mode.diagnose(found, cluster.warnings)
         # A log comes by way of its node, which is too much to ask at each look of a long wait.
         waited = age(found["metadata"]["creationTimestamp"], time.time())
         has_failed = diagnosis.state == "failed" or diagnosis.is_transient
@@ -125,6 +140,7 @@ class KubernetesPlatform:
             diagnosis.hint,
             last_lines(cluster, diagnosis) if wants_log else [],
             is_restarting=diagnosis.is_transient,
+            lacks_a_node=diagnosis.lacks_a_node,
         )
 
     @contextlib.contextmanager
@@ -153,7 +169,10 @@ class KubernetesPlatform:
     def evict(self, artifact_uri: str) -> None:
         """Without a model cache, a pod's copy of the weights goes with the pod."""
         settings = self._settings
-        if claim := settings.model_cache_claim:
+        claim = settings.model_cache_claim
+        found = self._cluster.get(CLAIMS, claim) if claim else None
+        # A claim that no model has used is empty, and must not be bound where the cleaner lands.
+        if claim and found and found["status"].get("phase") == "Bound":
             patched = pod_part(read_patch(settings.service_patch))
             run_cleaner(self._cluster, cleaner_pod(artifact_uri, claim, settings, patched))
 

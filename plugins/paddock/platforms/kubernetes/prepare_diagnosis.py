@@ -5,6 +5,7 @@ from dataclasses import replace
 from paddock.platforms.kubernetes.cluster import Json
 from paddock.platforms.kubernetes.diagnosis import (
     Diagnosis,
+    Warnings,
     age,
     condition,
     container_statuses,
@@ -22,7 +23,9 @@ def started_containers(pod: Json) -> list[str]:
     return [name for name in (FETCHER, CONVERTER, UPLOADER) if name in begun]
 
 
-def judge_upload(pod: Json, settings: Settings, now: float) -> Diagnosis:
+def judge_upload(
+    pod: Json, settings: Settings, now: float, warnings: Warnings = lambda _: []
+) -> Diagnosis:
     """A failure's detail is a whole sentence."""
     status, name = pod.get("status", {}), pod["metadata"]["name"]
     endings = {
@@ -42,7 +45,7 @@ def judge_upload(pod: Json, settings: Settings, now: float) -> Diagnosis:
         detail = f"it ran out of memory (OOMKilled) at its limit of {memory}"
         return failed(detail, "Raise PADDOCK_PREPARE_MEMORY.")
     deadline = pod["spec"].get("activeDeadlineSeconds", settings.prepare_timeout)
-    stuck, has_ended = unstarted(pod), bool(ended) or status.get("phase") == "Failed"
+    stuck, has_ended = unstarted(pod, warnings), bool(ended) or status.get("phase") == "Failed"
     # The kubelet keeps the deadline, unless its node is lost.
     is_overdue = age(status["startTime"], now) > deadline + 60 if "startTime" in status else False
     if status.get("reason") == "DeadlineExceeded" or (is_overdue and not has_ended):
