@@ -86,7 +86,7 @@ class Hub:
         """Files of which nothing but headers is sent for now."""
         self.throttle = Throttle()
         self.lists_sizes = self.honours_ranges = self.allows_pushes = True
-        self.link_version = self.resolves = self.tokens_seen_by_cdn = 0
+        self.link_version = self.resolves = self.tokens_seen_by_cdn = self.xet_bytes = 0
         self.folder = Path(tempfile.mkdtemp(prefix="paddock-hub-"))
         # Large files come from a second port, as they come from a second host on the real Hub.
         self._servers = [_Server(("127.0.0.1", 0), _Handler) for _ in range(2)]
@@ -151,16 +151,21 @@ class _Handler(BaseHTTPRequestHandler):
         (r"/api/models/([^/]+/[^/]+)/tree/([^/]+)", "tree"),
         (r"/api/models/([^/]+/[^/]+)/preupload/.+", "preupload"),
         (r"/api/models/([^/]+/[^/]+)/commit/.+", "commit"),
+        (r"/api/models/[^/]+/[^/]+/xet-write-token/.+", "xet_token"),
         (r"/api/models/([^/]+/[^/]+)", "listing"),
         (r"/[^/]+/[^/]+\.git/info/lfs/objects/batch", "batch"),
         (r"/upload", "upload"),
+        (r"/xet/.*xorbs/.+", "xet_chunks"),
+        (r"/xet/(?:v1/)?shards", "xet_shard"),
         (r"/cdn/(\d+)/(\w+)/([^/]+/[^/]+)/(.+)", "cdn"),
         (r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", "resolve"),
     )
 
     def route(self):
         self.hub = self.server.hub
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.body = self.rfile.read(length := int(self.headers.get("Content-Length", 0)))
+        if len(self.body) < length:
+            raise ConnectionAbortedError
         if self.hub.forwards_to:
             return self.begin(307, 0, {"Location": self.hub.forwards_to + self.path})
         for old, new in self.hub.renamed.items():
@@ -286,6 +291,7 @@ class _Handler(BaseHTTPRequestHandler):
         name = f"{request['organization']}/{request['name']}"
         if name in self.hub.repos:
             raise _RefusedError(409, "Conflict")
+        self.hub.renamed.pop(name, None)
         private = request.get("private") or request.get("visibility") == "private"
         repo = self.hub.repos[name] = HubRepo(private=bool(private))
         self.hub.commit(repo, {".gitattributes": self.hub.store(b"*.bin filter=lfs\n", False)})
@@ -311,6 +317,23 @@ class _Handler(BaseHTTPRequestHandler):
         blob = self.hub.store(self.body, True)
         self.hub.blobs[blob.oid] = blob
         self.answer({})
+
+    def on_xet_token(self):
+        self.require_writer()
+        url, expiry = f"{self.hub.cdn_url}/xet", int(time.time()) + 3600
+        headers = {
+            "X-Xet-Cas-Url": url,
+            "X-Xet-Access-Token": "x",
+            "X-Xet-Token-Expiration": expiry,
+        }
+        self.answer({"casUrl": url, "accessToken": "x", "exp": expiry}, headers=headers)
+
+    def on_xet_chunks(self):
+        self.hub.xet_bytes += len(self.body)
+        self.answer({"was_inserted": True})
+
+    def on_xet_shard(self):
+        self.answer({"result": 1})
 
     def on_commit(self, name):
         self.require_writer()

@@ -1,6 +1,6 @@
 import pytest
 
-from paddock.errors import ConflictError, PermanentError
+from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
 from paddock.weights.mirror import mirror_name, publish
 from paddock.weights.store.location import open_location
@@ -9,6 +9,7 @@ from tests.support.hub import TOKEN
 from tests.support.models import write_model
 
 MIRROR = "acme/org-model-FP8"
+WEIGHTS = "model.safetensors"
 
 
 @pytest.fixture(autouse=True)
@@ -30,7 +31,7 @@ def push(folder):
         ("Acme/chat", "fp8_block", "acme/chat-FP8-BLOCK"),
     ],
 )
-def test_the_name_shows_a_foreign_owner_and_the_mode(source, mode, name):
+def test_the_name_shows_another_owner_and_the_mode(source, mode, name):
     assert mirror_name("acme", source, mode) == name
 
 
@@ -106,12 +107,69 @@ def test_nothing_is_pushed_without_an_org_or_for_a_pass_through(
 
 
 @pytest.mark.slow
-def test_an_artifact_in_s3_is_published(hub, run, s3_server):
+def test_an_artifact_in_s3_is_read_once_and_needs_no_disk(
+    tmp_path, hub, run, s3_server, small_blocks, monkeypatch
+):
     artifact = open_location(s3_server.new_uri(), s3_server.client)
     run("org/model", artifact)
+    monkeypatch.setenv("PADDOCK_SCRATCH_DIR", str(tmp_path / "scratch"))
+    reads, read_into = [], artifact.read_into
+
+    def counted(file, start, buffer, stop):
+        reads.append(len(buffer) * (file.name == WEIGHTS))
+        read_into(file, start, buffer, stop)
+
+    monkeypatch.setattr(artifact, "read_into", counted)
 
     assert publish(artifact, settings=Settings()) == MIRROR
-    assert hub.repos[MIRROR].files[MANIFEST].path.read_bytes() == artifact.read_bytes(MANIFEST)
+
+    for name in (MANIFEST, WEIGHTS):
+        assert hub.repos[MIRROR].files[name].path.read_bytes() == artifact.read_bytes(name)
+    assert (max(reads), sum(reads)) == (5000, artifact.sizes()[WEIGHTS] + 512)
+    assert not (tmp_path / "scratch").exists()
+
+
+@pytest.fixture
+def xet(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", False)
+    monkeypatch.setenv("HF_XET_CACHE", str(tmp_path / "xet"))
+
+
+def test_xet_is_sent_the_weights_under_the_manifests_hash(hub, run, dest, xet):
+    run("org/model")
+    # This Hub does not put Xet's chunks together, so it is given the file that they make.
+    blob = hub.store((dest / WEIGHTS).read_bytes(), True)
+    hub.blobs[blob.oid] = blob
+
+    push(dest)
+
+    assert hub.repos[MIRROR].files[WEIGHTS] is blob
+    assert hub.xet_bytes > blob.size / 2
+
+
+@pytest.mark.parametrize("protocol", ["lfs", "xet"])
+def test_a_damaged_artifact_is_not_published(hub, run, dest, small_blocks, request, protocol):
+    if protocol == "xet":
+        request.getfixturevalue("xet")
+    run("org/model")
+    (dest / WEIGHTS).write_bytes((dest / WEIGHTS).read_bytes()[::-1])
+
+    with pytest.raises(PaddockError, match=f"{WEIGHTS} in .* does not match its checksum"):
+        push(dest)
+    assert set(hub.repos[MIRROR].files) == {".gitattributes"}
+
+
+def test_a_mirror_that_was_moved_away_is_neither_used_nor_overwritten(tmp_path, hub, run, dest):
+    run("org/model")
+    push(dest)
+    moved = hub.repos["other/kept"] = hub.repos.pop(MIRROR)
+    hub.renamed[MIRROR], kept = "other/kept", moved.head
+
+    run("org/model", tmp_path / "second")
+    push(tmp_path / "second")
+
+    assert (moved.head, hub.bytes_sent("other/kept")) == (kept, 0)
+    assert MANIFEST in hub.repos[MIRROR].files
 
 
 def test_a_model_card_that_the_hub_refuses_is_named_and_not_retried(hub, model, run, dest):

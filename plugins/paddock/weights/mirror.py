@@ -1,22 +1,21 @@
 """Private copies of quantized artifacts on the Hub, which outlive the store's."""
 
-import contextlib
 import hashlib
 import logging
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
 from paddock.weights.convert.engine_command import is_declared
 from paddock.weights.plan import WeightsPlan
-from paddock.weights.store.folder import FolderLocation
+from paddock.weights.source.range_file import RangeFile
 from paddock.weights.store.location import Location
 from paddock.weights.store.manifest import MANIFEST, Manifest, parse_manifest, read_manifest
 from paddock.weights.store.reader import File
 
 if TYPE_CHECKING:
+    from huggingface_hub import CommitOperationAdd
+
     from paddock.weights.source.hub import HubRepo
 
 log = logging.getLogger(__name__)
@@ -38,6 +37,10 @@ def _read_mirror(name: str) -> "tuple[HubRepo | None, Manifest | None]":
     try:
         repo = HubRepo(name)
     except RepoUnavailableError:
+        return None, None
+    if repo.renamed_to:
+        # Whoever moved it wants to keep it, and its new owner need not be ours.
+        log.info("%s is now %s, which is no longer a mirror", name, repo.renamed_to)
         return None, None
     if MANIFEST not in repo.names:
         return repo, None
@@ -105,27 +108,26 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
             "so it was left as it is.",
             "Rename that repo, or set PADDOCK_MIRROR_ORG to another organization.",
         )
-    with _on_disk(artifact, settings) as folder:
-        stale = set(theirs.files) & repo.names if repo and theirs else set()
-        _push(name, repo, folder, manifest, stale - set(manifest.files))
+    stale = set(theirs.files) & repo.names if repo and theirs else set()
+    _push(name, repo, artifact, manifest, stale - set(manifest.files))
     log.info("Published %s", name)
     return name
 
 
-@contextlib.contextmanager
-def _on_disk(artifact: Location, settings: Settings) -> Iterator[Path]:
-    from paddock.weights.store.scratch import scratch_folder
+def _streamed(artifact: Location, file: File) -> "CommitOperationAdd":
+    from huggingface_hub import CommitOperationAdd
+    from huggingface_hub.lfs import UploadInfo
 
-    if isinstance(artifact, FolderLocation):
-        yield artifact.path
-        return
-    with scratch_folder(settings) as folder:
-        artifact.download(folder)
-        yield folder
+    # Given the file at once, the constructor would read all of it for a hash that is known.
+    addition = CommitOperationAdd(file.name, b"")
+    addition.path_or_fileobj = cast(BinaryIO, RangeFile(artifact, file))
+    sample = artifact.read_range(file, 0, 512)
+    addition.upload_info = UploadInfo(file.size, sample, bytes.fromhex(str(file.sha256)))
+    return addition
 
 
 def _push(
-    name: str, repo: "HubRepo | None", folder: Path, manifest: Manifest, stale: set[str]
+    name: str, repo: "HubRepo | None", artifact: Location, manifest: Manifest, stale: set[str]
 ) -> None:
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
     from huggingface_hub.errors import HfHubHTTPError
@@ -140,7 +142,8 @@ def _push(
         api.create_commit(
             name,
             [
-                *(CommitOperationAdd(file, folder / file) for file in (*manifest.files, MANIFEST)),
+                *(_streamed(artifact, file) for file in manifest.listing()),
+                CommitOperationAdd(MANIFEST, manifest.model_dump_json(indent=2).encode()),
                 *(CommitOperationDelete(file) for file in sorted(stale)),
             ],
             commit_message=f"Quantize {manifest.source} to {manifest.quantization_mode}",
@@ -154,6 +157,9 @@ def _push(
             raise PermanentError(message, hint) from None
         raise PaddockError(message) from None
     except Exception as error:
+        for cause in (error, error.__cause__):
+            if isinstance(cause, PaddockError):
+                raise cause from None
         if str(error).startswith("Invalid metadata in README.md"):
             hint = "Correct the source's model card, and resubmit it."
             raise PermanentError(f"The Hub refused {name}: {error}", hint) from None

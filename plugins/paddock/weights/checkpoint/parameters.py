@@ -1,13 +1,13 @@
 """Count a model's parameters from shapes alone, however they are packed."""
 
-import io
 import re
 import zipfile
 from collections.abc import Mapping
-from typing import IO, Any, cast
+from typing import Any
 
 from paddock.errors import InputError
 from paddock.weights.checkpoint.header import BITS, Tensor
+from paddock.weights.source.range_file import RangeFile
 from paddock.weights.store.reader import File, Reader, refuse_lfs_pointer
 
 _BOOKKEEPING = re.compile(
@@ -69,24 +69,6 @@ def _names(target: str, module: str) -> bool:
     return bool(words) and (any if "|" in target else all)(word in module for word in words)
 
 
-class _RangeFile(io.RawIOBase):
-    def __init__(self, reader: Reader, file: File) -> None:
-        self._reader, self._file, self._position = reader, file, 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(offset + (0, self._position, self._file.size)[whence], 0)
-        return self._position
-
-    def read(self, size: int = -1) -> bytes:
-        start = min(self._position, self._file.size)
-        data = self._reader.read_range(self._file, start, self._file.size if size < 0 else size)
-        self._position += len(data)
-        return data
-
-
 def count_pickled(reader: Reader, file: File, config_dtype: object) -> int:
     """Count from the archive's table of contents. Nothing is unpickled."""
     where = reader.describe(file.name)
@@ -96,7 +78,7 @@ def count_pickled(reader: Reader, file: File, config_dtype: object) -> int:
         # Before torch 1.6 a checkpoint was not an archive, and only its size is known.
         return file.size // (2 if config_dtype in ("float16", "bfloat16") else 4)
     try:
-        with zipfile.ZipFile(cast(IO[bytes], _RangeFile(reader, file))) as archive:
+        with zipfile.ZipFile(RangeFile(reader, file, 1 << 16)) as archive:
             entries = archive.infolist()
             pickled = next(entry for entry in entries if entry.filename.endswith("data.pkl"))
             with archive.open(pickled) as opened:

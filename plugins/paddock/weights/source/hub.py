@@ -73,6 +73,11 @@ class HubRepo(Repo):
         self._link_locks: dict[str, threading.Lock] = {}
         listing = self._retry(name, self._list)
         self.commit = listing["sha"]
+        # The Hub redirects an old name, and the listing then has the new one.
+        self._name = listing.get("id") or name
+        if self._name.lower() != name.lower():
+            self.renamed_to = self._name
+            log.warning("%s has been renamed to %s", name, self._name)
         self.private = bool(listing.get("private"))
         self._entries = {entry["rfilename"]: entry for entry in listing.get("siblings") or []}
         self.names = frozenset(self._entries)
@@ -147,7 +152,7 @@ class HubRepo(Repo):
         }
 
     def _url(self, name: str) -> httpx.URL:
-        return httpx.URL(f"{endpoint()}/{self.label}/resolve/{self.commit}/{quote(name)}")
+        return httpx.URL(f"{endpoint()}/{self._name}/resolve/{self.commit}/{quote(name)}")
 
     def _resolve(self, name: str) -> httpx.Response:
         """The Hub's own last answer about a file. For a large one, it leads to another host."""

@@ -12,6 +12,7 @@ from paddock.weights.store.reader import File, Reader
 
 class Repo(Reader):
     commit: str | None = None
+    renamed_to: str | None = None
     names: frozenset[str]
 
     @abstractmethod
