@@ -87,6 +87,8 @@ def test_stop_words_default_by_formatter_and_survive_storage(fields, words):
         ("hf.co/acme/tiny/?library=vllm", "main"),
         ("https://huggingface.co/acme/tiny.git", "main"),
         ("https://huggingface.co/acme/tiny/tree/v2", "v2"),
+        ("https://huggingface.co/acme/tiny/tree/refs/pr/7", "refs/pr/7"),
+        ("HTTPS://HuggingFace.co/acme/tiny/commit/abc123", "abc123"),
         ("https://huggingface.co/acme/tiny/tree/refs%2Fpr%2F3", "refs/pr/3"),
     ],
 )

@@ -175,19 +175,27 @@ def test_an_adapter_may_add_tokens_and_train_a_tied_head(tmp_path, run, dest):
     assert json.loads((dest / "config.json").read_text())["tie_word_embeddings"] is False
 
 
-def test_stopping_a_library_run_ends_its_process(model, run, dest, monkeypatch):
+def test_llmcompressors_process_has_no_secrets_and_ends_when_stopped(model, run, dest, monkeypatch):
     import psutil
 
+    secrets = ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "DATABASE_URL", "OPENAI_KEY")
+    seen = {}
+
     def children():
-        return [c for c in psutil.Process().children() if "library_child" in " ".join(c.cmdline())]
+        running = psutil.Process().children()
+        return [child for child in running if "whole_model_child" in " ".join(child.cmdline())]
 
     def stop(done, total):
-        if children():
+        for child in children():
+            seen.update(child.environ())
             raise TimeoutError
 
+    for name in secrets:
+        monkeypatch.setenv(name, "hush")
     monkeypatch.setenv("PADDOCK_FORCE_LLMCOMPRESSOR", "true")
     with pytest.raises(TimeoutError):
         run(model, progress=stop)
+    assert ("PATH" in seen, "hush" in seen.values()) == (True, False)
     assert children() == []
     assert list(dest.iterdir()) == []
 

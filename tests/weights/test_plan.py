@@ -14,7 +14,7 @@ from paddock.weights.checkpoint.architecture import (
 )
 from paddock.weights.checkpoint.header import Tensor
 from paddock.weights.checkpoint.parameters import count_parameters
-from paddock.weights.quantize.layout import find_layout
+from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.source.find import fetch_tokenizer, parse_argument
 from tests.support.models import edit_json, write_json, write_model, write_tokenizer
 from tests.support.needs import shared_data
@@ -91,6 +91,9 @@ def test_a_submitted_name_is_never_a_path(tmp_path, plan, monkeypatch):
         (" org/name ", None),
         ("https://huggingface.co/org/name/?library=transformers", None),
         ("hf.co/org/name/tree/v1.0", "v1.0"),
+        ("www.huggingface.co/org/name/tree/refs/pr/7", "refs/pr/7"),
+        ("https://mirror.example/org/name/commit/abc123", "abc123"),
+        ("https://huggingface.co/org/name/discussions/4", None),
         ("https://huggingface.co/org/name/blob/refs%2Fpr%2F3/config.json", "refs/pr/3"),
     ],
 )
@@ -172,16 +175,16 @@ def test_packed_weights_count_as_what_they_unpack_to(shapes, config):
     ],
 )
 def test_routers_and_towers_are_left_alone_under_any_of_their_names(module):
-    layout = find_layout([Tensor(f"{module}.weight", "BF16", (8, 8))], "fp8")
+    selection = select_matrices([Tensor(f"{module}.weight", "BF16", (8, 8))], "fp8")
 
-    assert (layout.quantized, layout.unknown) == (frozenset(), [])
-    assert module in layout.ignore
+    assert (selection.quantized, selection.unknown) == (frozenset(), [])
+    assert module in selection.ignore
 
 
 def test_fused_experts_are_not_guessed_at():
     fused = Tensor("model.layers.0.mlp.experts.gate_up_proj", "BF16", (4, 8, 8))
 
-    assert find_layout([fused], "fp8").unknown == [fused.name]
+    assert select_matrices([fused], "fp8").unknown == [fused.name]
 
 
 @pytest.fixture
@@ -263,7 +266,7 @@ def test_fp8_block_leaves_merged_layers_whose_outputs_are_not_whole_blocks():
     shapes = {"gate_proj": (192, 128), "up_proj": (192, 128), "kv_a_proj_with_mqa": (192, 128)}
     tensors = [Tensor(f"layers.0.{name}.weight", "BF16", shape) for name, shape in shapes.items()]
 
-    assert find_layout(tensors, "fp8_block").quantized == {"layers.0.kv_a_proj_with_mqa.weight"}
+    assert select_matrices(tensors, "fp8_block").quantized == {"layers.0.kv_a_proj_with_mqa.weight"}
 
 
 def test_gpt_oss_is_not_quantized(model, plan):

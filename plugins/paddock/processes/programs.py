@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,10 @@ from paddock.errors import PaddockError, PermanentError
 from paddock.redaction import is_secret, redact
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
+_COMPUTING = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|TMPDIR|NO_LOCAL_GGUF|PYTHON\w+"
+    r"|(LC|LD|DYLD|XDG|CUDA|NVIDIA|HIP|ROCR|G?OMP|KMP|MKL|OPENBLAS|(PY)?TORCH\w*|TRITON)_\w+"
+)
 
 
 def search_path() -> str:
@@ -42,6 +47,13 @@ def environment_without_secrets() -> dict[str, str]:
         for name, value in os.environ.items()
         if not (is_secret(name) or name.startswith(("AIRFLOW", "_AIRFLOW", "PADDOCK_")))
     }
+
+
+def offline_environment(cache: Path) -> dict[str, str]:
+    """For a library that opens submitted files: what it needs to compute, and nothing else."""
+    kept = {k: v for k, v in environment_without_secrets().items() if _COMPUTING.fullmatch(k)}
+    # An empty cache, so that neither a saved token nor another repo's code is at hand.
+    return kept | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(cache), "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 
 @dataclass(frozen=True)

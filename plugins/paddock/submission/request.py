@@ -3,11 +3,11 @@
 import json
 import re
 from typing import Annotated, Any, Literal, Self, get_args
-from urllib.parse import unquote
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from paddock.submission.documents import parse_literal
+from paddock.submission.hub_url import is_hub_url, parse_hub_url
 from paddock.submission.schema import ONE_IS_A_LIST, Document, FieldError, did_you_mean
 from paddock.submission.templates import Templates
 
@@ -16,11 +16,6 @@ QuantizationMode = Literal["auto", "fp8", "fp8_block", "none", "q8_0", "q4_k_m"]
 FormatterName = Literal["auto", "plain", "chatml"]
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,95}"
-_HUB_URL = re.compile(
-    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/(?P<repo>[^/?#]+/[^/?#]+?)(?:\.git)?"
-    r"(?:/(?:tree|commit|blob|resolve)/(?P<revision>refs/pr/\d+|[^/?#]+))?(?:[/?#].*)?",
-    re.IGNORECASE,
-)
 _HUB_TOKEN = re.compile(r"(?<![A-Za-z0-9])hf_[A-Za-z0-9]{30,}")
 _TOKEN_KEY = re.compile(r"((hf|hub|hugging_?face)_?)*((use_)?(auth|access|api)_?)?(token|key)")
 
@@ -137,10 +132,13 @@ def parse_request(data: object, *, stored_by_airflow: bool = False) -> Request:
     _refuse_tokens(data, stored_by_airflow)
     fields = {key: _blank_to_none(value) for key, value in data.items()}
     if isinstance(repo := fields.get("model_repo"), str):
-        if url := _HUB_URL.fullmatch(repo):
-            repo = url["repo"]
-            if url["revision"] and fields.get("revision") in (None, "main"):
-                fields["revision"] = unquote(url["revision"])
+        if is_hub_url(repo):
+            try:
+                repo, revision, _ = parse_hub_url(repo)
+            except ValueError as error:
+                raise FieldError({"model_repo": str(error)}) from None
+            if revision and fields.get("revision") in (None, "main"):
+                fields["revision"] = revision
         fields["model_repo"] = re.sub(r"\s*/\s*", "/", repo).strip("/")
     request = Request.parse(fields)
     _refuse_nul(request)

@@ -2,21 +2,22 @@
 
 import hashlib
 import logging
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import BinaryIO, cast
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.lfs import UploadInfo
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
-from paddock.weights.convert.engine_command import is_declared
+from paddock.weights.formats import is_custom
 from paddock.weights.plan import WeightsPlan
+from paddock.weights.source.hub import HubRepo, endpoint
+from paddock.weights.source.hub_refusals import RepoUnavailableError
 from paddock.weights.source.range_file import RangeFile
 from paddock.weights.store.location import Location
 from paddock.weights.store.manifest import MANIFEST, Manifest, parse_manifest, read_manifest
 from paddock.weights.store.reader import File
-
-if TYPE_CHECKING:
-    from huggingface_hub import CommitOperationAdd
-
-    from paddock.weights.source.hub import HubRepo
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +31,7 @@ def mirror_name(org: str, source: str, mode: str) -> str:
     return f"{org}/{stem[: _LONGEST_NAME - len(suffix)].rstrip('-.')}{suffix}"
 
 
-def _read_mirror(name: str) -> "tuple[HubRepo | None, Manifest | None]":
-    from paddock.weights.source.hub import HubRepo
-    from paddock.weights.source.hub_refusals import RepoUnavailableError
-
+def _read_mirror(name: str) -> tuple[HubRepo | None, Manifest | None]:
     try:
         repo = HubRepo(name)
     except RepoUnavailableError:
@@ -48,11 +46,11 @@ def _read_mirror(name: str) -> "tuple[HubRepo | None, Manifest | None]":
     return repo, parse_manifest(repo.read_range(file, 0, file.size), repo.describe(MANIFEST))
 
 
-def find_mirrored(plan: WeightsPlan, settings: Settings) -> "tuple[HubRepo, Manifest] | None":
+def find_mirrored(plan: WeightsPlan, settings: Settings) -> tuple[HubRepo, Manifest] | None:
     """A mirror of exactly this plan. Any doubt only means that the work is done afresh."""
     if not settings.mirror_org or plan.commit is None or plan.quantization_mode == "none":
         return None
-    if is_declared(plan.recipe.weight_format):
+    if is_custom(plan.recipe.weight_format):
         return None
     name = mirror_name(settings.mirror_org, plan.source, plan.quantization_mode)
     try:
@@ -71,7 +69,7 @@ def find_mirrored(plan: WeightsPlan, settings: Settings) -> "tuple[HubRepo, Mani
     return None
 
 
-def _is_intact(repo: "HubRepo", manifest: Manifest) -> bool:
+def _is_intact(repo: HubRepo, manifest: Manifest) -> bool:
     def sha256(file: File) -> str:
         # The Hub lists a SHA-256 only for large files.
         return file.sha256 or hashlib.sha256(repo.read_range(file, 0, file.size)).hexdigest()
@@ -92,7 +90,7 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
     manifest = read_manifest(artifact)
     if manifest is None:
         raise PermanentError(f"{artifact.uri} holds no complete artifact to publish.")
-    if manifest.quantization_mode == "none" or is_declared(manifest.recipe.weight_format):
+    if manifest.quantization_mode == "none" or is_custom(manifest.recipe.weight_format):
         log.info("Not publishing %s: Paddock did not quantize it", manifest.source)
         return None
     name = mirror_name(settings.mirror_org, manifest.source, manifest.quantization_mode)
@@ -114,10 +112,7 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
     return name
 
 
-def _streamed(artifact: Location, file: File) -> "CommitOperationAdd":
-    from huggingface_hub import CommitOperationAdd
-    from huggingface_hub.lfs import UploadInfo
-
+def _streamed(artifact: Location, file: File) -> CommitOperationAdd:
     # Given the file at once, the constructor would read all of it for a hash that is known.
     addition = CommitOperationAdd(file.name, b"")
     addition.path_or_fileobj = cast(BinaryIO, RangeFile(artifact, file))
@@ -127,13 +122,8 @@ def _streamed(artifact: Location, file: File) -> "CommitOperationAdd":
 
 
 def _push(
-    name: str, repo: "HubRepo | None", artifact: Location, manifest: Manifest, stale: set[str]
+    name: str, repo: HubRepo | None, artifact: Location, manifest: Manifest, stale: set[str]
 ) -> None:
-    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-    from huggingface_hub.errors import HfHubHTTPError
-
-    from paddock.weights.source.hub import endpoint
-
     api = HfApi(endpoint=endpoint())
     try:
         if repo is None:

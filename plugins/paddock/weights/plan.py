@@ -8,17 +8,14 @@ from typing import Literal
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
-from paddock.weights.checkpoint import contents
+from paddock.weights.checkpoint.judge import judge
 from paddock.weights.checkpoint.read import Checkpoint, read_checkpoint
-from paddock.weights.convert import llamacpp
-from paddock.weights.convert.engine_command import is_declared
-from paddock.weights.quantize.layout import find_layout
-from paddock.weights.source.find import open_base, open_source
+from paddock.weights.formats import GGUF_BITS_PER_WEIGHT, MODES, is_custom
+from paddock.weights.quantize.selection import select_matrices
+from paddock.weights.source.find import find_source
 from paddock.weights.source.repo import Repo
 from paddock.weights.store.manifest import FORMAT_VERSION, Recipe
 
-# Each weight format's modes. `auto` picks the first.
-MODES = {"safetensors": ("fp8", "fp8_block", "none"), "gguf": ("q8_0", "q4_k_m", "none")}
 # GPT-2 keeps its matrices in Conv1D layers, which the format does not cover. llmcompressor splits
 # gpt-oss's experts, under names that vLLM would skip without a word.
 _NEVER_FP8 = ("gpt2", "openai-gpt", "gpt_oss")
@@ -58,11 +55,10 @@ def make_plan(
 ) -> WeightsPlan:
     """Check a model from its config and headers. Text is a repo's name; a `Path` is a folder."""
     _check_mode(mode, weight_format)
-    repo = open_source(source, revision, settings)
-    base = None
-    if contents.is_adapter(repo):
-        base = open_base(repo, settings, may_be_folder=isinstance(source, Path))
-    checkpoint = read_checkpoint(base or repo, repo if base else None)
+    found = find_source(source, revision, settings)
+    checkpoint = read_checkpoint(found)
+    judge(checkpoint)
+    repo, base = found.adapter or found.model, found.model if found.adapter else None
     recipe = _choose_recipe(checkpoint, mode, weight_format, settings)
     return WeightsPlan(
         key=_key(checkpoint, recipe),
@@ -83,7 +79,7 @@ def needs_loading(checkpoint: Checkpoint) -> bool:
 
 
 def _check_mode(mode: str, weight_format: str) -> None:
-    if is_declared(weight_format):
+    if is_custom(weight_format):
         return
     if weight_format not in MODES:
         raise InputError(f"Paddock cannot prepare weights in the format {weight_format!r}.")
@@ -121,19 +117,19 @@ def _choose_recipe(
     untouched = Recipe(weight_format=weight_format, quantization_mode="none")
     if checkpoint.quantization is not None:
         _check_passes_through(checkpoint, mode, weight_format)
-    if is_declared(weight_format):
+    if is_custom(weight_format):
         return Recipe(weight_format=weight_format, quantization_mode=mode)
     if checkpoint.quantization is not None:
         return untouched
     mode = MODES[weight_format][0] if mode == "auto" else mode
     if mode == "none" or weight_format == "gguf":
         return Recipe(weight_format=weight_format, quantization_mode=mode)
-    layout = find_layout(checkpoint.weights.tensors.values(), mode)
+    selection = select_matrices(checkpoint.weights.tensors.values(), mode)
     has_headers = bool(checkpoint.weights.shards)
-    has_nothing = has_headers and not layout.quantized and not layout.unknown
+    has_nothing = has_headers and not selection.quantized and not selection.unknown
     if has_nothing or checkpoint.config["model_type"] in _NEVER_FP8:
         return untouched
-    streams = mode == "fp8" and has_headers and not layout.unknown
+    streams = mode == "fp8" and has_headers and not selection.unknown
     quantizer: Literal["streaming", "llmcompressor"] = (
         "streaming" if streams and not settings.force_llmcompressor else "llmcompressor"
     )
@@ -161,16 +157,16 @@ def _estimate_bytes(checkpoint: Checkpoint, recipe: Recipe) -> int:
     weights, mode = checkpoint.weights, recipe.quantization_mode
     size = sum(file.size for file in weights.files)
     if recipe.weight_format == "gguf":
-        size = round(checkpoint.num_parameters * llamacpp.BITS_PER_WEIGHT[mode] / 8)
-    elif is_declared(recipe.weight_format):
+        size = round(checkpoint.num_parameters * GGUF_BITS_PER_WEIGHT[mode] / 8)
+    elif is_custom(recipe.weight_format):
         # A low guess of 4 bits, so that no model is refused before its real size is known.
         size = min(size, checkpoint.num_parameters // 2)
     elif mode != "none" and not weights.shards:
         # Without headers the embeddings' share is unknown. A fifth is on the safe side.
         size = (4 * checkpoint.num_parameters + size) // 5
     elif mode != "none":
-        layout = find_layout(weights.tensors.values(), mode)
-        for name in (*layout.quantized, *layout.unknown):
+        selection = select_matrices(weights.tensors.values(), mode)
+        for name in (*selection.quantized, *selection.unknown):
             tensor = weights.tensors[name]
             scales = tensor.size // max(tensor.shape[-1], 1)
             size -= tensor.size - tensor.elements - scales

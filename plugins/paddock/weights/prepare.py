@@ -12,9 +12,8 @@ from pydantic import BaseModel, ConfigDict
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
 from paddock.weights.convert.engine_command import EngineCommand
-from paddock.weights.mirror import find_mirrored
 from paddock.weights.plan import WeightsPlan, needs_loading
-from paddock.weights.progress import Progress, human_bytes
+from paddock.weights.progress import ByteMeter, human_bytes
 from paddock.weights.store.journal import JOURNAL, Journal
 from paddock.weights.store.location import Location
 from paddock.weights.store.manifest import Manifest, read_manifest
@@ -62,7 +61,7 @@ def prepare(
     `step` makes a custom engine's own format, or is the folder in which it has done so.
     """
     started = time.monotonic()
-    meter = Progress(progress, plan.estimated_bytes)
+    meter = ByteMeter(progress, plan.estimated_bytes)
     read = written = 0
     with dest.lock(meter.advance):
         manifest = read_manifest(dest)
@@ -112,26 +111,29 @@ def _is_whole(manifest: Manifest, dest: Location) -> bool:
 
 @contextlib.contextmanager
 def _work(
-    plan: WeightsPlan, step: EngineCommand | Path | None, settings: Settings, meter: Progress
+    plan: WeightsPlan, step: EngineCommand | Path | None, settings: Settings, meter: ByteMeter
 ) -> Iterator[_Work]:
-    if mirrored := find_mirrored(plan, settings):
-        repo, manifest = mirrored
-        log.info("Copying %s, which was made from this commit with this recipe", repo.label)
-        jobs = [copy_job(repo, file) for file in manifest.listing()]
-        yield _Work(jobs, manifest.quantization_mode)
-        return
+    if settings.mirror_org:
+        from paddock.weights.mirror import find_mirrored
+
+        if mirrored := find_mirrored(plan, settings):
+            repo, manifest = mirrored
+            log.info("Copying %s, which was made from this commit with this recipe", repo.label)
+            jobs = [copy_job(repo, file) for file in manifest.listing()]
+            yield _Work(jobs, manifest.quantization_mode)
+            return
 
     # These bring in numpy, which a cache hit can do without.
-    from paddock.weights.convert import foreign
-    from paddock.weights.quantize import library, outputs
+    from paddock.weights.convert import engine_format, whole_model
+    from paddock.weights.quantize import outputs
 
     if plan.recipe.weight_format != "safetensors":
-        with foreign.convert(plan, step, settings, meter) as jobs:
+        with engine_format.convert(plan, step, settings, meter) as jobs:
             yield _Work(jobs, plan.quantization_mode, meter.done, resumes=False)
         return
     checkpoint = plan.checkpoint
     if needs_loading(checkpoint) or plan.recipe.quantizer == "llmcompressor":
-        with library.convert(plan, settings, meter) as (jobs, mode):
+        with whole_model.convert(plan, settings, meter) as (jobs, mode):
             yield _Work(outputs.with_companions(jobs, checkpoint.companions), mode, meter.done)
         return
     if plan.recipe.quantizer:
@@ -141,7 +143,7 @@ def _work(
     yield _Work(outputs.with_companions(jobs, checkpoint.companions), plan.quantization_mode)
 
 
-def _write(work: _Work, dest: Location, journal: Journal, meter: Progress) -> tuple[int, int]:
+def _write(work: _Work, dest: Location, journal: Journal, meter: ByteMeter) -> tuple[int, int]:
     """Return the bytes read and written."""
     if not work.resumes:
         journal.finished.clear()

@@ -13,7 +13,7 @@ def human_bytes(count: float) -> str:
     return f"{count / 1e9:.2f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
-class Progress:
+class ByteMeter:
     def __init__(self, callback: Callable[[int, int], None] | None, total: int) -> None:
         self._callback = callback
         self._activity = "Waiting for the destination"

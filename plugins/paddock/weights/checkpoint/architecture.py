@@ -115,6 +115,14 @@ def text_config(config: Config) -> Config:
     return {**config, **nested} if isinstance(nested, dict) else config
 
 
+def with_values(config: Config, values: Config) -> Config:
+    """Change the language model's settings. Whether it is tied is said at both levels."""
+    if not isinstance(nested := config.get("text_config"), dict):
+        return config | values
+    outer = {key: value for key, value in values.items() if key == "tie_word_embeddings"}
+    return config | {"text_config": nested | values} | outer
+
+
 def _count(config: Config, keys: tuple[str, ...]) -> int | None:
     text = text_config(config)
 

@@ -1,4 +1,4 @@
-"""Everything that can be known and checked about a model without reading its weights."""
+"""A plain description of a model, read once from its configs and headers."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -6,16 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from paddock.errors import InputError
-from paddock.weights.checkpoint import contents
 from paddock.weights.checkpoint.architecture import (
-    REMOTE_CODE_HINT,
     Config,
     check_architecture,
     ties_embeddings,
 )
 from paddock.weights.checkpoint.header import Shard, Tensor, read_shard
 from paddock.weights.checkpoint.parameters import count_parameters, count_pickled
-from paddock.weights.source.find import Companions, check_vocabulary, find_companions
+from paddock.weights.source import contents
+from paddock.weights.source.find import Companions, Source, find_companions
 from paddock.weights.source.repo import Repo
 from paddock.weights.store.reader import File
 
@@ -27,6 +26,7 @@ class Weights:
     shards: list[Shard]
     """The files' headers. Empty for `.bin` files, which have none."""
     index: File | None
+    weight_map: dict[str, str]
 
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
@@ -51,11 +51,13 @@ class Checkpoint:
     quantization: dict[str, Any] | None
     """How the weights are quantized already, if they are."""
     companions: Companions
+    tokenizer_config: dict[str, Any]
     adapter: Repo | None
     adapter_files: list[File]
 
 
-def read_checkpoint(model: Repo, adapter: Repo | None = None) -> Checkpoint:
+def read_checkpoint(source: Source) -> Checkpoint:
+    model, adapter = source
     if contents.CONFIG not in model.names:
         if contents.matching(model, ("*.gguf",)):
             raise contents.no_weights(model)
@@ -66,8 +68,9 @@ def read_checkpoint(model: Repo, adapter: Repo | None = None) -> Checkpoint:
     config = model.read_json(model.file(contents.CONFIG))
     architecture = check_architecture(config, model.describe(contents.CONFIG))
     weights = read_weights(model)
-    companions = find_companions(model, adapter, extras=True)
-    _check_tokenizer(companions)
+    companions = find_companions(source, extras=True)
+    found = companions.get("tokenizer_config.json")
+    tokenizer = found[0].read_json(found[1]) if found else {}
     quantization = _find_quantization(weights, config)
     if weights.shards:
         count = count_parameters(weights.tensors, quantization)
@@ -77,45 +80,28 @@ def read_checkpoint(model: Repo, adapter: Repo | None = None) -> Checkpoint:
         count = sum(count_pickled(model, file, dtype) for file in weights.files)
     adapter_files = _read_adapter(adapter) if adapter else []
     return Checkpoint(
-        weights, config, architecture, count, quantization, companions, adapter, adapter_files
+        weights,
+        config,
+        architecture,
+        count,
+        quantization,
+        companions,
+        tokenizer,
+        adapter,
+        adapter_files,
     )
 
 
 def read_weights(repo: Repo) -> Weights:
     names, weight_map = contents.find_weights(repo)
     files = repo.files(names)
-    if names[0].endswith(".bin"):
-        return Weights(repo, files, [], repo.file(contents.PICKLE_INDEX) if weight_map else None)
+    index = None
+    if weight_map:
+        index = repo.file(contents.PICKLE_INDEX if names[0].endswith(".bin") else contents.INDEX)
+    headed = [file for file in files if not file.name.endswith(".bin")]
     with ThreadPoolExecutor(repo.parallel_reads) as pool:
-        shards = list(pool.map(lambda file: read_shard(repo, file), files))
-    homes: dict[str, str] = {}
-    for shard in shards:
-        for tensor in shard.tensors:
-            if homes.setdefault(tensor.name, shard.file.name) != shard.file.name:
-                raise InputError(
-                    f"{repo.describe(shard.file.name)} holds {tensor.name}, "
-                    f"and so does {homes[tensor.name]}.",
-                    "Remove the files that are left from another save.",
-                )
-    if not homes:
-        raise InputError(f"{repo.describe(names[0])} holds no tensors.")
-    for name, home in (weight_map or {}).items():
-        if name not in homes:
-            raise InputError(
-                f"{repo.describe(home)} lacks {name}, though {contents.INDEX} lists it there.",
-                "The index and the shards come from different saves. Save the model again.",
-            )
-    return Weights(repo, files, shards, repo.file(contents.INDEX) if weight_map else None)
-
-
-def _check_tokenizer(companions: Companions) -> None:
-    check_vocabulary(companions)
-    if "tokenizer_config.json" in companions:
-        repo, file = companions["tokenizer_config.json"]
-        if repo.read_json(file).get("auto_map") and "tokenizer.json" not in companions:
-            raise InputError(
-                f"{repo.describe(file.name)} needs remote code for its tokenizer.", REMOTE_CODE_HINT
-            )
+        shards = list(pool.map(lambda file: read_shard(repo, file), headed))
+    return Weights(repo, files, shards, index, weight_map or {})
 
 
 def _find_quantization(weights: Weights, config: Config) -> dict[str, Any] | None:

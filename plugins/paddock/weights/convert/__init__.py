@@ -1,1 +1,1 @@
-"""Make weights in an engine's own format, with another program."""
+"""Make weights with another program: transformers, peft, llmcompressor, or an engine's own."""

@@ -10,27 +10,19 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from paddock.errors import PermanentError, with_last_lines
 from paddock.processes.programs import environment_without_secrets, find_program, run_program
 from paddock.weights.convert.placeholders import fill, placeholders
+from paddock.weights.formats import CUSTOM_PREFIX
+from paddock.weights.plan import WeightsPlan
 from paddock.weights.source.repo import FolderRepo
 from paddock.weights.store.journal import JOURNAL
 from paddock.weights.store.location import Tick
 from paddock.weights.store.manifest import MANIFEST
 from paddock.weights.store.stream import Job, copy_job
 
-if TYPE_CHECKING:
-    from paddock.weights.plan import WeightsPlan
-
 log = logging.getLogger(__name__)
-
-_FORMAT = "declared-"
-
-
-def is_declared(weight_format: str) -> bool:
-    return weight_format.startswith(_FORMAT)
 
 
 @dataclass(frozen=True)
@@ -43,13 +35,13 @@ class EngineCommand:
     def weight_format(self) -> str:
         """It is part of the artifact's key, so a changed step makes new weights."""
         identity = json.dumps([self.image, self.command, self.environment], sort_keys=True)
-        return _FORMAT + hashlib.sha256(identity.encode()).hexdigest()[:16]
+        return CUSTOM_PREFIX + hashlib.sha256(identity.encode()).hexdigest()[:16]
 
     @property
     def needs_model(self) -> bool:
         return "model" in placeholders(self.command)
 
-    def filled(self, plan: "WeightsPlan", model: Path | str, destination: Path | str) -> list[str]:
+    def filled(self, plan: WeightsPlan, model: Path | str, destination: Path | str) -> list[str]:
         return fill(
             self.command,
             model=model,
@@ -63,7 +55,7 @@ class EngineCommand:
         hint = "Put it on PATH, or give its full path in the engine's `prepare.command`."
         return find_program(self.command[0], hint)
 
-    def run(self, plan: "WeightsPlan", model: Path, destination: Path, tick: Tick) -> None:
+    def run(self, plan: WeightsPlan, model: Path, destination: Path, tick: Tick) -> None:
         name, *arguments = self.filled(plan, model, destination)
         environment = environment_without_secrets() | self.environment
         # A command may download the model itself.

@@ -1,6 +1,5 @@
 """GGUF weights, made by llama.cpp's own converter and `llama-quantize`."""
 
-import importlib.util
 import logging
 import shutil
 import sys
@@ -9,22 +8,21 @@ from pathlib import Path
 from paddock.errors import InputError, PermanentError, with_last_lines
 from paddock.processes.programs import (
     Outcome,
-    environment_without_secrets,
     find_program,
+    offline_environment,
     run_program,
     search_path,
 )
 from paddock.settings import Settings
-from paddock.weights.checkpoint import contents
+from paddock.weights.child import require_packages
 from paddock.weights.quantize.recipe import to_json
+from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
 from paddock.weights.store.location import Tick
 
 log = logging.getLogger(__name__)
 
 MODEL_FILE = "model.gguf"
-# On average, with the scales, and with the tensors that q4_k_m keeps at 6 bits.
-BITS_PER_WEIGHT = {"q8_0": 8.5, "q4_k_m": 5.0, "none": 16.0}
 INSTALL_HINT = (
     "Install llama.cpp (`micromamba install -c conda-forge llama.cpp`, or `brew install "
     "llama.cpp`), and put its programs on PATH."
@@ -61,12 +59,7 @@ def require_programs(mode: str, settings: Settings) -> None:
     find_converter(settings)
     if mode not in _DIRECT:
         find_program("llama-quantize", INSTALL_HINT)
-    needed = ("torch", "transformers", "sentencepiece")
-    if missing := [name for name in needed if not importlib.util.find_spec(name)]:
-        raise PermanentError(
-            f"llama.cpp's converter needs {' and '.join(missing)}, which is not installed.",
-            "Install airflow-paddock[prepare].",
-        )
+    require_packages("llama.cpp's converter", "sentencepiece")
 
 
 def convert(
@@ -75,10 +68,7 @@ def convert(
     """`model` is a scratch copy with safetensors weights and no code. It is used up."""
     scratch, result = destination.parent, destination / MODEL_FILE
     _disarm(model)
-    environment = environment_without_secrets() | {"HF_HUB_OFFLINE": "1"}
-    # An empty cache, so that no other repo's code is at hand either.
-    caches = ("HF_HOME", "HF_HUB_CACHE", "HF_MODULES_CACHE")
-    environment |= dict.fromkeys(caches, str(scratch / "cache"))
+    environment = offline_environment(scratch / "cache")
     converted = result if mode in _DIRECT else scratch / "unquantized.gguf"
     log.info("Converting %s to GGUF", label)
     command = [sys.executable, str(find_converter(settings)), str(model)]

@@ -1,4 +1,4 @@
-"""The `{name}` parts of a declared command. Other braces, such as JSON's, are plain text."""
+"""The `{name}` parts of a custom engine's command. Other braces, such as JSON's, are plain text."""
 
 import re
 from collections.abc import Iterable

@@ -1,14 +1,16 @@
 """The files of an artifact, each as a job that makes it."""
 
+from collections.abc import Iterable
+
 from paddock.files import decode
-from paddock.weights.checkpoint import contents
-from paddock.weights.checkpoint.architecture import Config
+from paddock.weights.checkpoint.architecture import Config, with_values
 from paddock.weights.checkpoint.header import Tensor
 from paddock.weights.checkpoint.read import Weights
 from paddock.weights.quantize.fp8_cuda import choose_kernel
-from paddock.weights.quantize.layout import find_layout
-from paddock.weights.quantize.recipe import quantization_config, recipe_yaml, to_json, untied
+from paddock.weights.quantize.recipe import quantization_config, recipe_yaml, to_json
+from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.quantize.shard import UNEDITED, Edits, shard_job
+from paddock.weights.source import contents
 from paddock.weights.source.find import Companions
 from paddock.weights.store.reader import File, Reader
 from paddock.weights.store.stream import Job, copy_job, literal_job
@@ -49,18 +51,14 @@ def copied(weights: Weights) -> list[Job]:
 
 def quantized(weights: Weights, config: Config) -> list[Job]:
     """FP8 on the fly."""
-    layout = find_layout(weights.tensors.values(), "fp8")
-    return _rewritten(weights, config, "fp8", layout.ignore, layout.quantized)
+    selection = select_matrices(weights.tensors.values(), "fp8")
+    return rewritten(weights, config, "fp8", selection.ignore, selection.quantized)
 
 
-def described(weights: Weights, config: Config, mode: str, ignore: list[str]) -> list[Job]:
-    """Weights that llmcompressor has quantized, under the same configs as our own."""
-    return _rewritten(weights, config, mode, ignore, frozenset())
-
-
-def _rewritten(
-    weights: Weights, config: Config, mode: str, ignore: list[str], names: frozenset[str]
+def rewritten(
+    weights: Weights, config: Config, mode: str, ignore: list[str], names: Iterable[str] = ()
 ) -> list[Job]:
+    """Quantize the tensors in `names`. llmcompressor's results come here for the same configs."""
     dropped: frozenset[str] = frozenset()
     if pair := weights.tied_pair(config):
         # Engines stumble over a second copy. A head that differs was trained on its own, and
@@ -68,8 +66,8 @@ def _rewritten(
         if _sample(weights, pair[0]) == _sample(weights, pair[1]):
             dropped = frozenset([pair[0].name])
         else:
-            config = untied(config)
-    edits = Edits(names, dropped, choose_kernel()) if names else Edits(dropped=dropped)
+            config = with_values(config, {"tie_word_embeddings": False})
+    edits = Edits(frozenset(names), dropped, choose_kernel()) if names else Edits(dropped=dropped)
     config = {**config, "quantization_config": quantization_config(mode, ignore)}
     return [
         literal_job(contents.CONFIG, to_json(config)),

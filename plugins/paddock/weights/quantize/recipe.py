@@ -3,8 +3,7 @@
 import json
 from typing import Any
 
-from paddock.weights.checkpoint.architecture import Config
-from paddock.weights.quantize.layout import BLOCK
+from paddock.weights.quantize.selection import BLOCK
 
 SCHEMES = {"fp8": "FP8_DYNAMIC", "fp8_block": "FP8_BLOCK"}
 
@@ -43,12 +42,6 @@ def recipe_yaml(mode: str, ignore: list[str]) -> bytes:
         f"      ignore: {json.dumps(ignore)}\n"
         f"      scheme: {SCHEMES[mode]}\n"
     ).encode()
-
-
-def untied(config: Config) -> Config:
-    nested = config.get("text_config")
-    inner = {"text_config": untied(nested)} if isinstance(nested, dict) else {}
-    return {**config, **inner, "tie_word_embeddings": False}
 
 
 def to_json(document: object) -> bytes:

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from typing import NamedTuple
 
 from paddock.errors import InputError
 from paddock.settings import Settings
-from paddock.weights.checkpoint import contents
+from paddock.submission.hub_url import is_hub_url, parse_hub_url
+from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo, Repo
+from paddock.weights.store.folder import FolderLocation
 from paddock.weights.store.reader import File, refuse_lfs_pointer
+from paddock.weights.store.stream import copy_job, stream
 
 _REPO_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 # Older adapters name bases from before the Hub had organizations, such as `gpt2`.
@@ -18,15 +21,19 @@ _BASE_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 Companions = Mapping[str, tuple[Repo, File]]
 
 
+class Source(NamedTuple):
+    model: Repo
+    adapter: Repo | None = None
+
+
 def parse_argument(text: str) -> tuple[str | Path, str | None]:
     """Read what someone typed as a folder, a repo or a Hub URL. The URL may name a revision."""
     typed = text.strip()
-    if re.match(r"https?://|(www\.)?(huggingface\.co|hf\.co)/", typed):
-        parts = urlsplit(typed if "://" in typed else f"//{typed}").path.strip("/").split("/")
-        pinned = len(parts) > 3 and parts[2] in ("tree", "blob", "resolve", "commit")
-        if parts[0] in ("datasets", "spaces"):
-            raise InputError("That URL is a data set or a Space, not a model.")
-        return "/".join(parts[:2]), unquote(parts[3]) if pinned else None
+    if is_hub_url(typed) or re.match("https?://", typed):
+        try:
+            return parse_hub_url(typed)[:2]
+        except ValueError as error:
+            raise InputError(f"The source {error}.") from None
     if not typed:
         raise InputError("The source is empty.", "Give `org/name`, a Hub URL or a folder.")
     try:
@@ -39,13 +46,17 @@ def parse_argument(text: str) -> tuple[str | Path, str | None]:
     return typed, None
 
 
-def open_source(source: str | Path, revision: str, settings: Settings) -> Repo:
+def find_source(source: str | Path, revision: str, settings: Settings) -> Source:
     """Only a `Path` is read as a folder, so that a submission cannot name one."""
     if isinstance(source, Path):
-        return FolderRepo(source)
-    if not _REPO_NAME.fullmatch(source):
+        repo: Repo = FolderRepo(source)
+    elif _REPO_NAME.fullmatch(source):
+        repo = _open_named(source, revision, settings)
+    else:
         raise InputError(f"{source!r} is not a repo's name.", "Write it as `org/name`.")
-    return _open_named(source, revision, settings)
+    if not contents.is_adapter(repo):
+        return Source(repo)
+    return Source(_open_base(repo, settings, may_be_folder=isinstance(source, Path)), repo)
 
 
 def _open_named(name: str, revision: str, settings: Settings) -> Repo:
@@ -56,7 +67,7 @@ def _open_named(name: str, revision: str, settings: Settings) -> Repo:
     return HubRepo(name, revision)
 
 
-def open_base(adapter: Repo, settings: Settings, *, may_be_folder: bool) -> Repo:
+def _open_base(adapter: Repo, settings: Settings, *, may_be_folder: bool) -> Repo:
     """The model that a LoRA adapter was trained on."""
     where = adapter.describe(contents.ADAPTER_CONFIG)
     config = adapter.read_json(adapter.file(contents.ADAPTER_CONFIG))
@@ -90,8 +101,9 @@ def open_base(adapter: Repo, settings: Settings, *, may_be_folder: bool) -> Repo
     return base
 
 
-def find_companions(model: Repo, adapter: Repo | None, *, extras: bool) -> Companions:
+def find_companions(source: Source, *, extras: bool) -> Companions:
     """The tokenizer, chat templates and generation config, each from the adapter if it has one."""
+    model, adapter = source
     repos = [adapter, model] if adapter else [model]
     owner = next((repo for repo in repos if contents.matching(repo, contents.VOCABULARY)), None)
     if owner is None:
@@ -99,6 +111,12 @@ def find_companions(model: Repo, adapter: Repo | None, *, extras: bool) -> Compa
             f"{repos[0].label} has no tokenizer: no tokenizer.json, tokenizer.model or vocab.json.",
             "Save the tokenizer beside the weights, with `tokenizer.save_pretrained`.",
         )
+    # Tokenizers are often large enough for Git LFS, so a clone may hold only their pointers.
+    for file in owner.files(contents.matching(owner, contents.VOCABULARY)):
+        if not file.size:
+            raise InputError(f"{owner.describe(file.name)} is empty, so there is no tokenizer.")
+        if file.size < 256:
+            refuse_lfs_pointer(owner.read_range(file, 0, file.size), owner.describe(file.name))
     chosen = dict.fromkeys(contents.matching(owner, contents.TOKENIZER), owner)
     if adapter and "tokenizer_config.json" in adapter.names:
         chosen["tokenizer_config.json"] = adapter
@@ -129,22 +147,5 @@ def _has_inline_template(repo: Repo) -> bool:
 
 def fetch_tokenizer(source: str | Path, folder: Path, *, revision: str, settings: Settings) -> None:
     """Copy what it takes to format and count a prompt into `folder`, and no weights."""
-    from paddock.weights.store.folder import FolderLocation
-    from paddock.weights.store.stream import copy_job, stream
-
-    model, adapter = open_source(source, revision, settings), None
-    if contents.is_adapter(model):
-        adapter = model
-        model = open_base(adapter, settings, may_be_folder=isinstance(source, Path))
-    companions = find_companions(model, adapter, extras=False)
-    check_vocabulary(companions)
+    companions = find_companions(find_source(source, revision, settings), extras=False)
     stream([copy_job(*entry) for entry in companions.values()], FolderLocation(folder))
-
-
-def check_vocabulary(companions: Companions) -> None:
-    """Tokenizers are often large enough for Git LFS, so a clone may hold only their pointers."""
-    for name, (repo, file) in companions.items():
-        if file.size < 256 and name in contents.matching(repo, contents.VOCABULARY):
-            if not file.size:
-                raise InputError(f"{repo.describe(name)} is empty, so there is no tokenizer.")
-            refuse_lfs_pointer(repo.read_range(file, 0, file.size), repo.describe(name))

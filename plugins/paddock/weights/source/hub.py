@@ -5,16 +5,16 @@ huggingface_hub downloads whole files to disk, which is what streaming is meant 
 
 import logging
 import os
-import random
 import re
 import threading
 import weakref
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-from urllib.parse import quote
+from typing import TypeVar, cast
 
-import httpx
+import httpx2
+import huggingface_hub
+import tenacity
 
 from paddock.errors import InputError, PaddockError
 from paddock.weights.source.hub_refusals import (
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 ATTEMPTS = 7
 FIRST_PAUSE = 0.25
-_MOST_REDIRECTS = 10
+_TIMEOUT = 60
 
 
 def endpoint() -> str:
@@ -44,9 +44,7 @@ def is_offline() -> bool:
 
 def authorization() -> dict[str, str]:
     """The header that carries the token, if there is one."""
-    from huggingface_hub import get_token
-
-    if (token := get_token()) and not re.fullmatch(r"[!-~]+", token):
+    if (token := huggingface_hub.get_token()) and not re.fullmatch(r"[!-~]+", token):
         raise InputError("The Hub token holds characters that no token has.", TOKEN_HINT)
     return {"Authorization": f"Bearer {token}"} if token else {}
 
@@ -60,26 +58,23 @@ class HubRepo(Repo):
                 f"HF_HUB_OFFLINE is set, so {name} cannot be read from the Hub.",
                 "Unset it, or put the model in PADDOCK_MODELS_DIR.",
             )
-        self.label = name
-        self._revision = revision
-        self._hub = httpx.URL(endpoint())
-        self._authorization = authorization()
-        self._client = httpx.Client(
-            timeout=httpx.Timeout(60, connect=10),
+        self.label, self._revision = name, revision
+        self._hub, self._authorization = httpx2.URL(endpoint()), authorization()
+        self._client = httpx2.Client(
+            timeout=httpx2.Timeout(_TIMEOUT, connect=10),
             headers={"Accept-Encoding": "identity", "User-Agent": "paddock"},
+            follow_redirects=True,
         )
         weakref.finalize(self, self._client.close)
-        self._links: dict[str, httpx.URL] = {}
+        self._links: dict[str, str] = {}
         self._link_locks: dict[str, threading.Lock] = {}
-        listing = self._retry(name, self._list)
-        self.commit = listing["sha"]
+        listing = self._retry(None, self._list)
+        self.commit, self.private = str(listing.sha), bool(listing.private)
         # The Hub redirects an old name, and the listing then has the new one.
-        self._name = listing.get("id") or name
-        if self._name.lower() != name.lower():
-            self.renamed_to = self._name
-            log.warning("%s has been renamed to %s", name, self._name)
-        self.private = bool(listing.get("private"))
-        self._entries = {entry["rfilename"]: entry for entry in listing.get("siblings") or []}
+        if listing.id.lower() != name.lower():
+            self.renamed_to = listing.id
+            log.warning("%s has been renamed to %s", name, listing.id)
+        self._entries = {entry.rfilename: entry for entry in listing.siblings or []}
         self.names = frozenset(self._entries)
 
     def files(self, names: Iterable[str]) -> list[File]:
@@ -89,86 +84,78 @@ class HubRepo(Repo):
     def read_into(self, file: File, start: int, buffer: memoryview, stop: threading.Event) -> None:
         done = 0
 
-        def fetch_rest() -> None:
+        def fetch_more() -> None:
+            """Only a try that gets no further fails, so a flaky link still ends a long read."""
             nonlocal done
-            response = self._open_range(file, start + done, start + len(buffer) - 1)
+            link, before = self._link(file), done
+            headers = {"Range": f"bytes={start + done}-{start + len(buffer) - 1}"}
+            # The client drops the token when a redirect leaves the host.
+            headers |= self._authorization if self._is_hub(link) else {}
             try:
-                # A server that ignores ranges sends the file from its first byte.
-                skip = start + done if response.status_code == 200 else 0
-                for chunk in response.iter_bytes():
-                    part = memoryview(chunk)[skip : skip + len(buffer) - done]
-                    skip = max(skip - len(chunk), 0)
-                    buffer[done : done + len(part)] = part
-                    done += len(part)
-                    if stop.is_set() or (done == len(buffer) and response.status_code == 200):
-                        return
-            finally:
-                response.close()
-            if done < len(buffer):
+                with self._client.stream("GET", link, headers=headers) as response:
+                    self._check_range(response, file, link, start + done)
+                    # A server that ignores ranges sends the file from its first byte.
+                    skip = start + done if response.status_code == 200 else 0
+                    for chunk in response.iter_bytes():
+                        part = memoryview(chunk)[skip : skip + len(buffer) - done]
+                        skip = max(skip - len(chunk), 0)
+                        buffer[done : done + len(part)] = part
+                        done += len(part)
+                        if stop.is_set() or (done == len(buffer) and response.status_code == 200):
+                            return
+            except httpx2.RequestError:
+                if done == before:
+                    raise
+            if done == before:
                 raise TransientError(f"the answer ended at byte {start + done:,}")
 
-        self._retry(self.describe(file.name), fetch_rest, stop, lambda: done)
+        while done < len(buffer) and not stop.is_set():
+            self._retry(file.name, fetch_more, stop)
 
-    def _list(self) -> dict[str, Any]:
-        path = f"api/models/{self.label}/revision/{quote(self._revision, safe='')}?blobs=true"
-        response = self._send("GET", httpx.URL(f"{endpoint()}/{path}"))
-        response.read()
-        self._check(response, None)
+    def _list(self) -> huggingface_hub.ModelInfo:
+        api = huggingface_hub.HfApi(endpoint(), token=False, headers=self._authorization)
         try:
-            listing: dict[str, Any] = response.json()
-            listing["sha"]
+            return api.model_info(
+                self.label, revision=self._revision, files_metadata=True, timeout=_TIMEOUT
+            )
+        except huggingface_hub.errors.HFValidationError as error:
+            raise RepoUnavailableError(f"{self.label} was not found: {error}") from None
         except (ValueError, KeyError, TypeError):
             raise PaddockError(
                 f"{self._hub.host} did not answer like a Hub when asked for {self.label}.",
                 "Check HF_ENDPOINT and any proxy.",
             ) from None
-        return listing
 
     def _file(self, name: str) -> File:
         entry = self._entries[name]
-        if entry.get("size") is None:
-            entry = self._entries[name] = self._retry(self.describe(name), lambda: self._head(name))
-        if lfs := entry.get("lfs"):
-            return File(name, entry["size"], sha256=lfs.get("sha256"))
-        return File(name, entry["size"], git_sha1=entry.get("blobId"))
+        if entry.size is None:
+            # Mirrors list files without sizes. The headers of a download say the same things.
+            found = self._retry(name, lambda: self._resolve(self._url(name)))
+            size = found.size
+            if size is None:
+                size = self._retry(name, lambda: self._resolve(found.location)).size
+            if size is None:
+                raise PaddockError(f"The Hub does not tell the size of {self.describe(name)}.")
+            entry.size, entry.blob_id = size, found.etag
+        digest = entry.lfs.sha256 if entry.lfs else entry.blob_id or ""
+        if re.fullmatch("[0-9a-f]{64}", digest):
+            return File(name, entry.size, sha256=digest)
+        return File(name, entry.size, git_sha1=digest if len(digest) == 40 else None)
 
-    def _head(self, name: str) -> dict[str, Any]:
-        """Mirrors list files without sizes. The headers of a download say the same things."""
-        response = self._resolve(name)
-        tag = response.headers.get("x-linked-etag")
-        size = response.headers.get("x-linked-size")
-        if response.next_request and not size:
-            response = self._send("HEAD", response.next_request.url)
-            response.read()
-            self._check(response, name)
-        tag = (tag or response.headers.get("etag", "")).removeprefix("W/").strip('"')
-        size = size or response.headers.get("content-length", "")
-        if not size.isdecimal():
-            raise PaddockError(f"The Hub does not tell the size of {self.describe(name)}.")
-        return {
-            "size": int(size),
-            "lfs": {"sha256": tag} if re.fullmatch("[0-9a-f]{64}", tag) else None,
-            "blobId": tag if re.fullmatch("[0-9a-f]{40}", tag) else None,
-        }
+    def _url(self, name: str) -> str:
+        repo = self.renamed_to or self.label
+        return huggingface_hub.hf_hub_url(repo, name, revision=self.commit, endpoint=endpoint())
 
-    def _url(self, name: str) -> httpx.URL:
-        return httpx.URL(f"{endpoint()}/{self._name}/resolve/{self.commit}/{quote(name)}")
+    def _is_hub(self, url: str | httpx2.URL) -> bool:
+        url = httpx2.URL(url)
+        return (url.scheme, url.netloc) == (self._hub.scheme, self._hub.netloc)
 
-    def _resolve(self, name: str) -> httpx.Response:
-        """The Hub's own last answer about a file. For a large one, it leads to another host."""
-        url = self._url(name)
-        for _ in range(_MOST_REDIRECTS):
-            response = self._send("HEAD", url, follow=False)
-            response.read()
-            if response.next_request is None:
-                self._check(response, name)
-                return response
-            url = response.next_request.url
-            if "x-linked-size" in response.headers or not self._is_hub(url):
-                return response
-        raise PaddockError(f"The Hub redirects {self.describe(name)} in a circle.")
+    def _resolve(self, url: str) -> huggingface_hub.HfFileMetadata:
+        # Left to itself, the client asks for a Xet file's description in place of a link.
+        headers = {"Accept": "*/*"} | (self._authorization if self._is_hub(url) else {})
+        return huggingface_hub.get_hf_file_metadata(url, False, _TIMEOUT, headers=headers)
 
-    def _link(self, file: File) -> httpx.URL:
+    def _link(self, file: File) -> str:
         """The Hub limits how often a file is resolved, so one link serves until it expires.
 
         It is asked for without a range, or it could be signed for that range alone.
@@ -177,48 +164,28 @@ class HubRepo(Repo):
             return self._url(file.name)
         with self._link_locks.setdefault(file.name, threading.Lock()):
             if file.name not in self._links:
-                response = self._resolve(file.name)
-                self._links[file.name] = (response.next_request or response.request).url
+                self._links[file.name] = self._resolve(self._url(file.name)).location
             return self._links[file.name]
 
-    def _open_range(self, file: File, first: int, last: int) -> httpx.Response:
-        link = self._link(file)
-        response = self._send("GET", link, {"Range": f"bytes={first}-{last}"})
-        if response.status_code >= 300:
-            response.close()
-            if file.sha256 and response.status_code in (400, 401, 403, 404, 410):
-                with self._link_locks[file.name]:
-                    if self._links.get(file.name) == link:
-                        del self._links[file.name]
-                if link != self._url(file.name):
-                    raise TransientError(f"{link.host} answered {response.status_code}")
-            self._check(response, file.name)
+    def _check_range(self, response: httpx2.Response, file: File, link: str, first: int) -> None:
+        if file.sha256 and response.status_code in (400, 401, 403, 404, 410):
+            with self._link_locks[file.name]:
+                if self._links.get(file.name) == link:
+                    del self._links[file.name]
+            if link != self._url(file.name):
+                raise TransientError(f"{response.url.host} answered {response.status_code}")
+        response.raise_for_status()
         sent = response.headers.get("content-range", "")
         if response.status_code == 206 and not sent.startswith(f"bytes {first}-"):
-            response.close()
             raise TransientError(f"asked for byte {first}, the server sent {sent!r}")
-        return response
 
-    def _send(
-        self,
-        method: str,
-        url: httpx.URL,
-        headers: dict[str, str] | None = None,
-        *,
-        follow: bool = True,
-    ) -> httpx.Response:
-        request = self._client.build_request(method, url, headers=headers)
-        if self._is_hub(url):
-            # httpx drops this header when a redirect leaves the host.
-            request.headers.update(self._authorization)
-        return self._client.send(request, stream=True, follow_redirects=follow)
-
-    def _is_hub(self, url: httpx.URL) -> bool:
-        return (url.scheme, url.netloc) == (self._hub.scheme, self._hub.netloc)
-
-    def _check(self, response: httpx.Response, name: str | None) -> None:
-        if response.status_code < 300:
-            return
+    def _explained(self, name: str | None, action: Callable[[], T]) -> T:
+        try:
+            return action()
+        except httpx2.RequestError as error:
+            raise TransientError(f"{type(error).__name__}: {error}") from None
+        except (httpx2.HTTPStatusError, huggingface_hub.errors.HfHubHTTPError) as error:
+            response = error.response
         if response.status_code == 401 and self._authorization and not self._is_hub(response.url):
             raise InputError(
                 f"The Hub sent {self.label} on to {response.url.host}, which gets no token.",
@@ -227,29 +194,29 @@ class HubRepo(Repo):
         raise explain(response, self.label, self._revision, name)
 
     def _retry(
-        self,
-        what: str,
-        action: Callable[[], T],
-        stop: threading.Event | None = None,
-        position: Callable[[], int] = int,
+        self, name: str | None, action: Callable[[], T], stop: threading.Event | None = None
     ) -> T:
-        """Only tries that got no further count, so a flaky link still finishes a long read."""
-        stop = stop or threading.Event()
-        failures = 0
-        while True:
-            before = position()
-            try:
-                return action()
-            except TransientError as error:
-                cause, asked = str(error), error.pause
-            except httpx.RequestError as error:
-                cause, asked = f"{type(error).__name__}: {error}", 0.0
-            failures = failures + 1 if position() == before else 1
-            pause = max(FIRST_PAUSE * 2 ** (failures - 1) * random.uniform(0.75, 1.25), asked)
-            if failures < ATTEMPTS and not stop.is_set():
-                log.warning("Reading %s: %s. Trying again in %.1fs.", what, cause, pause)
-            if failures >= ATTEMPTS or stop.wait(pause):
-                raise PaddockError(
-                    f"Cannot read {what} from {self._hub.host} after {failures} tries: {cause}.",
-                    "Check the network and the Hub's status. For a private CA, set SSL_CERT_FILE.",
-                )
+        """`name` is the file that is asked for, or None for the listing."""
+        what, stop = self.describe(name) if name else self.label, stop or threading.Event()
+        growing = tenacity.wait_exponential_jitter(multiplier=FIRST_PAUSE, jitter=FIRST_PAUSE)
+
+        def cause(state: tenacity.RetryCallState) -> TransientError:
+            return cast(TransientError, state.outcome and state.outcome.exception())
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(TransientError),
+            stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_when_event_set(stop),
+            wait=lambda state: max(growing(state), cause(state).pause),
+            sleep=tenacity.sleep_using_event(stop),
+            before_sleep=lambda state: log.warning(
+                "Reading %s: %s. Trying again in %.1fs.", what, cause(state), state.upcoming_sleep
+            ),
+            reraise=True,
+        )
+        try:
+            return retrying(self._explained, name, action)
+        except TransientError as error:
+            raise PaddockError(
+                f"Cannot read {what} from {self._hub.host} after {ATTEMPTS} tries: {error}.",
+                "Check the network and the Hub's status. For a private CA, set SSL_CERT_FILE.",
+            ) from None

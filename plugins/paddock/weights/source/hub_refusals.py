@@ -2,7 +2,7 @@
 
 import re
 
-import httpx
+import httpx2
 
 from paddock.errors import InputError, PaddockError, PermanentError
 
@@ -23,7 +23,7 @@ class TransientError(Exception):
         self.pause = pause
 
 
-def explain(response: httpx.Response, repo: str, revision: str, name: str | None) -> Exception:
+def explain(response: httpx2.Response, repo: str, revision: str, name: str | None) -> Exception:
     """`name` is the file that was asked for, or None for the repo's listing."""
     status, code = response.status_code, response.headers.get("x-error-code")
     if status in (408, 429) or status >= 500:
@@ -63,7 +63,7 @@ def explain(response: httpx.Response, repo: str, revision: str, name: str | None
     return PaddockError(f"The Hub answered {status} for {what}.")
 
 
-def _asked_pause(response: httpx.Response) -> float:
+def _asked_pause(response: httpx2.Response) -> float:
     """The Hub says when its rate limit resets in `RateLimit`, and proxies in `Retry-After`."""
     asked = re.fullmatch(r"(\d+)", response.headers.get("retry-after", ""))
     if not asked and response.status_code == 429:

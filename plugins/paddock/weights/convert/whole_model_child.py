@@ -1,58 +1,54 @@
-"""The process that loads a whole model. `library` starts it on a scratch folder.
-
-The folder holds `task.json`, `model/` and perhaps `adapter/`, and gets `answer.json`.
-"""
+"""The process that loads a whole model, in a folder that holds `model/` and perhaps `adapter/`."""
 
 import json
-import os
 import pickle
-import sys
-import threading
 import zipfile
 from pathlib import Path
 from typing import Any
 
-from paddock.errors import InputError, PaddockError, PermanentError
-from paddock.weights.checkpoint import contents
+from paddock.errors import InputError
 from paddock.weights.checkpoint.architecture import text_config
 from paddock.weights.checkpoint.read import read_weights
-from paddock.weights.quantize.layout import (
-    Layout,
-    find_layout,
+from paddock.weights.child import answer_parent
+from paddock.weights.quantize.recipe import SCHEMES
+from paddock.weights.quantize.selection import (
+    Selection,
     fits,
     ignore_list,
+    select_matrices,
     stays_in_full_precision,
 )
-from paddock.weights.quantize.recipe import SCHEMES
 from paddock.weights.quantize.shard import must_be_finite, not_finite
+from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
 
 _SHARD_SIZE = "5GB"
 
 
-def run(scratch: Path, task: dict[str, Any]) -> dict[str, Any]:
+def run(task: dict[str, Any]) -> dict[str, Any]:
+    scratch = Path.cwd()
     folder, mode = scratch / "model", task["mode"]
-    answer: dict[str, Any] = {"vocab_size": None, "untied": False, "ignore": []}
+    answer: dict[str, Any] = {"config": {}, "ignore": []}
     _check_files(folder, task["model"])
     if task["rewrite"]:
         model = _load(folder, task["model"])
         if (scratch / "adapter").exists():
             _check_files(scratch / "adapter", task["label"])
-            model, answer["vocab_size"] = _merge(model, scratch / "adapter", task["label"])
+            model, answer["config"] = _merge(model, scratch / "adapter", task["label"])
         head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
         if head.weight.data_ptr() != embeddings.weight.data_ptr():
-            model.config.tie_word_embeddings, answer["untied"] = False, True
+            model.config.tie_word_embeddings = answer["config"]["tie_word_embeddings"] = False
         folder = scratch / "plain"
         model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
         del model
     if mode:
-        layout = find_layout(read_weights(FolderRepo(folder)).tensors.values(), mode)
-        if layout.quantized or layout.unknown:
+        selection = select_matrices(read_weights(FolderRepo(folder)).tensors.values(), mode)
+        if selection.quantized or selection.unknown:
             source, folder = folder, scratch / "quantized"
-            if layout.unknown:
+            if selection.unknown:
                 answer["ignore"] = _quantize_modules(source, folder, mode, task["model"])
             else:
-                answer["ignore"] = _quantize_tensors(source, folder, mode, layout)
+                answer["ignore"] = _quantize_tensors(source, folder, mode, selection)
     return {**answer, "folder": str(folder)}
 
 
@@ -107,8 +103,8 @@ def _load(folder: Path, label: str) -> Any:
     return model
 
 
-def _merge(model: Any, adapter: Path, label: str) -> tuple[Any, int | None]:
-    """Return the merged model, and its vocabulary's size if the adapter changed that."""
+def _merge(model: Any, adapter: Path, label: str) -> tuple[Any, dict[str, Any]]:
+    """Return the merged model, and what the adapter changes in its config."""
     from peft import LoraConfig, get_peft_model, load_peft_weights
 
     weights = load_peft_weights(str(adapter), device="cpu")
@@ -134,17 +130,17 @@ def _merge(model: Any, adapter: Path, label: str) -> tuple[Any, int | None]:
         raise InputError(f"{where} does not fit its base model: {str(error)[:500]}") from None
     if unused:
         raise InputError(f"{where} does not fit its base model, which has no {unused[0]}.")
-    return wrapped.merge_and_unload(), size
+    return wrapped.merge_and_unload(), {"vocab_size": size} if size else {}
 
 
-def _quantize_tensors(source: Path, target: Path, mode: str, layout: Layout) -> list[str]:
+def _quantize_tensors(source: Path, target: Path, mode: str, selection: Selection) -> list[str]:
     """A known layout needs no model, and keeps its tensors' names this way."""
     from llmcompressor import model_free_ptq
 
     tensors = read_weights(FolderRepo(source)).tensors.values()
-    kept = [t.module for t in tensors if t.leaf == "weight" and t.name not in layout.quantized]
+    kept = [t.module for t in tensors if t.leaf == "weight" and t.name not in selection.quantized]
     model_free_ptq(source, target, scheme=SCHEMES[mode], ignore=kept)
-    return layout.ignore
+    return selection.ignore
 
 
 def _quantize_modules(source: Path, target: Path, mode: str, label: str) -> list[str]:
@@ -171,26 +167,5 @@ def _quantize_modules(source: Path, target: Path, mode: str, label: str) -> list
     return ignore_list([*kept, *saved.get("ignore", ())])
 
 
-def _exit_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
-def main(scratch: Path) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    task = json.loads((scratch / "task.json").read_bytes())
-    try:
-        answer = run(scratch, task)
-    except Exception as error:
-        if not isinstance(error, PaddockError):
-            cause = f"{type(error).__name__}: {str(error)[:1000]}"
-            error = PermanentError(f"Cannot convert {task['label']}: {cause}")
-        failure = {"message": error.message, "hint": error.hint}
-        answer = {"error": {**failure, "bad_input": isinstance(error, InputError)}}
-        # Printed too, for the case that a full disk refuses the answer.
-        print(error.message, flush=True)
-    (scratch / "answer.json").write_text(json.dumps(answer))
-
-
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    answer_parent(run)

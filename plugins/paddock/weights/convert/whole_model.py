@@ -1,0 +1,82 @@
+"""The slow way: put whole files on disk, and hand them to transformers, peft and llmcompressor."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+from paddock.settings import Settings
+from paddock.weights.checkpoint.architecture import with_values
+from paddock.weights.checkpoint.read import Checkpoint, read_weights
+from paddock.weights.child import ask_child, require_packages
+from paddock.weights.plan import WeightsPlan, needs_loading
+from paddock.weights.progress import ByteMeter
+from paddock.weights.quantize import outputs
+from paddock.weights.quantize.recipe import to_json
+from paddock.weights.source import contents
+from paddock.weights.source.repo import FolderRepo, Repo
+from paddock.weights.store.folder import FolderLocation
+from paddock.weights.store.reader import File
+from paddock.weights.store.scratch import scratch_folder
+from paddock.weights.store.stream import Job, literal_job, stream
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def convert(
+    plan: WeightsPlan, settings: Settings, meter: ByteMeter
+) -> Iterator[tuple[list[Job], str]]:
+    """Give the jobs that store the converted weights, and the mode that they turned out to have."""
+    checkpoint, compresses = plan.checkpoint, plan.recipe.quantizer == "llmcompressor"
+    needed = ["llmcompressor"] * compresses + ["peft"] * bool(checkpoint.adapter)
+    require_packages(f"Preparing {plan.source}", *needed)
+    with scratch_folder(settings) as scratch:
+        _stage(checkpoint, scratch, plan.estimated_bytes, meter)
+        meter.start("Quantizing" if compresses else "Converting", plan.estimated_bytes)
+        log.info("Loading %s%s", plan.source, " for llmcompressor" if compresses else "")
+        task = {
+            "label": plan.source,
+            "model": checkpoint.weights.repo.label,
+            "rewrite": needs_loading(checkpoint),
+            "mode": plan.quantization_mode if compresses else None,
+        }
+        answer = ask_child(f"{__name__}_child", task, scratch, meter.advance)
+        weights = read_weights(FolderRepo(Path(answer["folder"]), plan.source))
+        config = with_values(checkpoint.config, answer["config"])
+        mode = plan.quantization_mode
+        if plan.recipe.quantizer == "streaming":
+            jobs = outputs.quantized(weights, config)
+        elif any(tensor.leaf == "weight_scale" for tensor in weights.tensors.values()):
+            jobs = outputs.rewritten(weights, config, mode, answer["ignore"])
+        else:
+            mode, jobs = "none", outputs.copied(weights)
+            if config != checkpoint.config:
+                jobs.append(literal_job(contents.CONFIG, to_json(config)))
+        yield jobs, mode
+
+
+def _stage(checkpoint: Checkpoint, scratch: Path, result_bytes: int, meter: ByteMeter) -> None:
+    """Only chosen files get here, so the libraries never see a repo's code or its duplicates."""
+    weights = checkpoint.weights
+    model_files = [*weights.files, checkpoint.companions[contents.CONFIG][1]]
+    model_files += [weights.index] if weights.index else []
+    parts: list[tuple[Repo, list[File], str]] = [(weights.repo, model_files, "model")]
+    if checkpoint.adapter:
+        parts.append((checkpoint.adapter, checkpoint.adapter_files, "adapter"))
+    size = sum(file.size for _, files, _ in parts for file in files)
+    copies = (not isinstance(weights.repo, FolderRepo)) + needs_loading(checkpoint)
+    FolderLocation(scratch).require_room(copies * size + result_bytes)
+    meter.start("Downloading", size + result_bytes)
+    for repo, files, name in parts:
+        jobs = []
+        for file in files:
+            if isinstance(repo, FolderRepo) and not file.name.endswith(".json"):
+                (scratch / name / file.name).parent.mkdir(parents=True, exist_ok=True)
+                (scratch / name / file.name).symlink_to(repo.path / file.name)
+                meter.advance(file.size)
+            else:
+                jobs.append(outputs.loadable(repo, file))
+        stream(jobs, FolderLocation(scratch / name), meter.advance)
+    if not weights.index:
+        stream(outputs.index_jobs(weights), FolderLocation(scratch / "model"))

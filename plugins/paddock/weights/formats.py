@@ -1,0 +1,12 @@
+"""The formats in which engines want their weights."""
+
+# Each format's quantization modes. `auto` picks the first.
+MODES = {"safetensors": ("fp8", "fp8_block", "none"), "gguf": ("q8_0", "q4_k_m", "none")}
+# On average, with the scales, and with the tensors that q4_k_m keeps at 6 bits.
+GGUF_BITS_PER_WEIGHT = {"q8_0": 8.5, "q4_k_m": 5.0, "none": 16.0}
+# Starts the name of what a custom engine's own command makes. Stored keys depend on it.
+CUSTOM_PREFIX = "declared-"
+
+
+def is_custom(weight_format: str) -> bool:
+    return weight_format.startswith(CUSTOM_PREFIX)
