@@ -109,5 +109,6 @@ def test_checks_leave_task_slots_free_and_clean_up_goes_before_new_work(parsed):
 
 
 def test_a_task_does_not_check_the_conf_against_settings_that_may_have_changed(parsed):
-    assert "engine" in parsed["dags"]["paddock_submission"]["params"]
+    params = parsed["dags"]["paddock_submission"]["params"]
+    assert params.keys() >= {"engine", "subfolder", "base_model"}
     assert parsed["params_in_task"] == []

@@ -77,6 +77,12 @@ def test_the_first_token_is_made_directly_and_makes_the_others(gateway):
     assert "revoked" in paddock("list", env=env | {"PADDOCK_TOKEN": token}, status=1).stderr
 
 
+def test_submit_takes_a_subfolder_and_a_base_model(gateway):
+    env = {"PADDOCK_URL": gateway.url, "PADDOCK_TOKEN": gateway.token("ada", "developer")}
+    record = paddock_json("submit", "a/b", "--subfolder=final/", "--base-model=a/base", env=env)
+    assert record["request"].items() >= {"subfolder": "final", "base_model": "a/base"}.items()
+
+
 def test_a_chat_keeps_its_history(gateway, stub):
     env = {"PADDOCK_URL": gateway.url, "PADDOCK_TOKEN": gateway.token("app", "app")}
     answer = paddock_json("chat", gateway.deployed(stub.url), env=env, stdin="One\nTwo\n")

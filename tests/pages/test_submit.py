@@ -40,6 +40,14 @@ def test_a_repo_alone_gives_the_same_request_as_the_api(gateway):
     assert response.headers["Location"] == f"/submissions/{name}"
 
 
+def test_a_subfolder_and_a_base_model_reach_the_run_and_come_back_for_a_resubmit(gateway):
+    client, url = browsing(gateway), "hf.co/acme/tiny/tree/main/checkpoint-5"
+    name = post(client, model_repo=url, base_model="acme/base").headers["Location"].split("/")[-1]
+    wanted = {"model_repo": "acme/tiny", "subfolder": "checkpoint-5", "base_model": "acme/base"}
+    assert gateway.triggered[0][1].items() >= wanted.items()
+    assert filled_in(parse(client.get(f"/submit?from={name}"))).items() >= wanted.items()
+
+
 def test_errors_stand_beside_their_fields_and_what_was_typed_stays(gateway):
     wrong = {"model_repo": "tiny", "top_p": "0,5", "stopping_words": "[INST]", "gpus": "0"}
     wrong["bot_template"] = "{name}"

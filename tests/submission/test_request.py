@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from paddock.errors import InputError
 from paddock.submission.documents import read_document
 from paddock.submission.request import Request, parse_request
+from paddock.submission.schema import FieldError
 from tests.support.needs import reference_runs
 
 CLEAN = {
@@ -33,6 +34,8 @@ def test_defaults_are_the_documented_ones():
     assert parse().model_dump() == {
         "model_repo": "acme/tiny",
         "revision": "main",
+        "subfolder": None,
+        "base_model": None,
         "model_name": None,
         "developer_uid": None,
         "engine": None,
@@ -225,3 +228,51 @@ def test_any_request_comes_back_from_its_file_with_its_text_unchanged(
     request = read(tmp_path, dump(fields).replace("\n", newline).encode(encoding))
     assert request == parse_request(fields) == parse_request(request.model_dump(mode="json"))
     assert request.formatter.bot_template == fields["formatter"]["bot_template"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "subfolder"),
+    [
+        ({"model_repo": "hf.co/acme/tiny/tree/main/checkpoint-500"}, "checkpoint-500"),
+        ({"model_repo": "hf.co/acme/tiny/tree/refs/pr/7/a%20b/c/"}, "a b/c"),
+        ({"model_repo": "hf.co/acme/tiny/blob/main/final/config.json"}, "final"),
+        ({"model_repo": "hf.co/acme/tiny/blob/main/config.json"}, None),
+        ({"model_repo": "hf.co/acme/tiny/tree/main/a", "subfolder": "b"}, "b"),
+        ({"model_repo": "acme/tiny", "subfolder": "./runs\\500/"}, "runs/500"),
+        ({"model_repo": "acme/tiny", "subfolder": "/"}, None),
+    ],
+)
+def test_a_subfolder_is_typed_or_comes_from_a_pasted_url(fields, subfolder):
+    request = parse_request(fields)
+
+    assert (request.model_repo, request.subfolder) == ("acme/tiny", subfolder)
+    assert parse_request(request.model_dump(mode="json")) == request
+
+
+@pytest.mark.parametrize(
+    ("typed", "base"),
+    [
+        (" acme/base ", "acme/base"),
+        ("https://huggingface.co/acme/base/tree/main", "acme/base"),
+        ("hf.co/acme/base/tree/v2", "acme/base@v2"),
+        ("acme/base@v2", "acme/base@v2"),
+        ("None", "none"),
+    ],
+)
+def test_a_base_model_is_a_repo_or_its_url(typed, base):
+    assert parse_request({"model_repo": "acme/tiny", "base_model": typed}).base_model == base
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("subfolder", "a/../../b"),
+        ("base_model", "/models/base"),
+        ("base_model", "hf.co/acme/base/tree/main/sub"),
+        ("model_repo", "https://huggingface.co/datasets/acme/chats"),
+    ],
+)
+def test_a_place_that_is_no_part_of_a_model_repo_is_refused(field, value):
+    with pytest.raises(FieldError) as refusal:
+        parse_request({"model_repo": "acme/tiny", field: value})
+    assert list(refusal.value.problems) == [field]

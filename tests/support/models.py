@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from paddock.weights.checkpoint.header import Tensor, encode_header
+from paddock.weights.checkpoint.header import Tensor, encode_header, read_shard
+from paddock.weights.source.repo import FolderRepo
 
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 VOCAB_SIZE = 264
@@ -102,6 +103,44 @@ def write_safetensors(path, tensors, content=lambda tensor: bytes(tensor.size)):
             file.write(content(tensor))
 
 
+def rewrite_tensors(folder, change, pattern="model*.safetensors"):
+    """`change` gives the tensors that take one's place. They keep its bytes, or get zeros."""
+    homes = {}
+    for path in Path(folder).glob(pattern):
+        repo, data, made = FolderRepo(path.parent), path.read_bytes(), {}
+        for old in read_shard(repo, repo.file(path.name)).tensors:
+            for new in change(old):
+                kept = data[old.start : old.start + old.size]
+                made[new] = kept if new.size == old.size else bytes(new.size)
+        write_safetensors(path, list(made), made.get)
+        homes |= {tensor.name: path.name for tensor in made}
+    if (index := Path(folder, "model.safetensors.index.json")).exists():
+        edit_json(index, weight_map=homes)
+
+
+def write_adapter(folder, base_name, *, spread=0.2, modules=None, **config):
+    """A LoRA adapter for `write_model`'s Llama, on the matrices whose shapes `modules` gives."""
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    modules = modules or {f"model.layers.{n}.self_attn.q_proj": (64, 64) for n in range(2)}
+    targets = sorted({name.rpartition(".")[2] for name in modules})
+    config |= {"peft_type": "LORA", "r": 4, "lora_alpha": 8, "target_modules": targets}
+    write_json(
+        Path(folder, "adapter_config.json"), {"base_model_name_or_path": base_name, **config}
+    )
+    tensors = [
+        Tensor(f"base_model.model.{name}.lora_{side}.weight", "F32", shape)
+        for name, (rows, columns) in modules.items()
+        for side, shape in (("A", (4, columns)), ("B", (rows, 4)))
+    ]
+    generator = np.random.default_rng(1)
+    write_safetensors(
+        Path(folder, "adapter_model.safetensors"),
+        tensors,
+        lambda tensor: to_bytes(generator.normal(0, spread, tensor.shape), "F32"),
+    )
+    return Path(folder)
+
+
 def llama_tensors(config, dtype="BF16"):
     hidden, wide, vocab = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
     keys = hidden // config["num_attention_heads"] * config["num_key_value_heads"]
@@ -167,7 +206,7 @@ def save_model(folder, family="llama", *, dtype="bfloat16", seed=0, **changes):
     return write_tokenizer(folder)
 
 
-def save_adapter(folder, base_folder, base_name, *, vocab_size=None, **lora):
+def save_adapter(folder, base_folder, base_name, *, vocab_size=None, tables=False, **lora):
     """A LoRA adapter whose effect is far from zero. Returns the base with the adapter on it."""
     import torch
     from peft import LoraConfig, get_peft_model
@@ -181,8 +220,8 @@ def save_adapter(folder, base_folder, base_name, *, vocab_size=None, **lora):
     model = get_peft_model(base, LoraConfig(init_lora_weights=False, **options))
     with torch.no_grad():
         for name, parameter in model.named_parameters():
-            if "modules_to_save" in name:
+            if "modules_to_save" in name or "trainable_tokens" in name or "magnitude" in name:
                 parameter.add_(torch.randn_like(parameter) * 0.02)
-    model.save_pretrained(folder, save_embedding_layers=False)
+    model.save_pretrained(folder, save_embedding_layers=tables)
     edit_json(Path(folder) / "adapter_config.json", base_model_name_or_path=base_name)
     return model.eval()

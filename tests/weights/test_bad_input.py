@@ -76,6 +76,10 @@ FAULTS = {
     "index is empty": (configure(INDEX, weight_map={}), f"{INDEX} .* no weight_map"),
     "pointer": (rewrite(SHARD, lambda data: POINTER), f"{SHARD} .* Git LFS pointer"),
     "tokenizer pointer": (rewrite("tokenizer.json", lambda _: POINTER), "tokenizer.json .* LFS"),
+    "bad tokenizer": (
+        rewrite("tokenizer.json", lambda data: data[:-9]),
+        "tokenizer.json .* damaged",
+    ),
     "no tokenizer": (remove("tokenizer.json"), "has no tokenizer"),
     "no config": (remove("config.json"), "has no config.json"),
     "bad config": (rewrite("config.json", lambda data: data[:-5]), "config.json .* not valid JSON"),
@@ -91,7 +95,7 @@ FAULTS = {
         configure(architectures=["LlamaForSequenceClassification"]),
         "config.json .* not a causal language model",
     ),
-    "only gguf": (only_gguf, "has no weights.* model.gguf"),
+    "only gguf": (only_gguf, "has only GGUF files.* model.gguf"),
 }
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.command import paddock, paddock_json
-from tests.support.models import edit_json
+from tests.support.models import edit_json, rewrite_tensors, write_adapter, write_model
 
 pytestmark = pytest.mark.slow
 
@@ -77,3 +77,28 @@ def test_a_terminal_gets_a_bar(model, dest):
     assert "━" in os.read(ours, 1 << 16).decode(errors="replace")
     os.close(ours)
     os.close(theirs)
+
+
+def test_a_plans_arguments_make_the_same_artifact_after_its_repos_have_moved_on(
+    tmp_path, hub, model, plan, dest
+):
+    write_adapter(tmp_path / "run/checkpoint-5", "/scratch/gone")
+    hub.add("org/run", tmp_path / "run")
+    hub.add("org/base", model)
+    made = plan("org/run", subfolder="checkpoint-5", base_model="org/base")
+    for name in ("org/run", "org/base"):
+        hub.add(name, write_model(tmp_path / "newer", seed=1))
+
+    assert paddock_json("prepare", *made.prepare_arguments(str(dest)))["key"] == made.key
+
+
+def test_a_url_names_the_subfolder_and_warnings_are_reported(tmp_path, hub, dest):
+    inner = write_model(tmp_path / "run/checkpoint-5")
+    rewrite_tensors(inner, lambda t: [t._replace(name=f"_orig_mod.{t.name}")])
+    hub.add("org/run", tmp_path / "run")
+
+    done = paddock("prepare", "hf.co/org/run/tree/main/checkpoint-5", dest, "--json")
+
+    (warning,) = json.loads(done.stdout)["warnings"]
+    assert "_orig_mod" in warning
+    assert warning in done.stderr

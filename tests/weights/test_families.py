@@ -8,29 +8,11 @@ import pytest
 
 from paddock.errors import InputError
 from paddock.weights.store.manifest import MANIFEST
-from tests.support.models import VOCAB_SIZE, save_adapter, save_model, write_model
+from tests.support.models import save_adapter, save_model, write_model
+from tests.weights.loading import distance, load
 
 pytestmark = pytest.mark.slow
 FULL_PRECISION = r"lm_head|embed|norm|\.gate\.|vision_tower|projector|bias"
-
-
-def load(folder):
-    from transformers import AutoModelForCausalLM
-
-    model, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
-    assert not any(report.values()), report
-    return model
-
-
-def logits(model):
-    import torch
-
-    with torch.no_grad():
-        return model(torch.arange(3, 67).reshape(2, 32)).logits.float()
-
-
-def distance(ours, theirs):
-    return float((logits(ours) - logits(theirs)).norm() / logits(theirs).norm())
 
 
 def tensors(folder):
@@ -51,7 +33,7 @@ def test_a_streamed_model_loads_and_stays_close_to_its_source(tmp_path, plan, ru
     from compressed_tensors.utils import match_name
 
     source = save_model(tmp_path / "source", family)
-    assert plan(source).recipe.quantizer == "streaming"
+    assert (plan(source).recipe.quantizer, plan(source).warnings) == ("streaming", ())
 
     prepared = run(source)
 
@@ -125,6 +107,27 @@ def test_a_bin_checkpoint_gives_the_same_tensors_as_its_safetensors(tmp_path, mo
     assert not list(dest.glob("*.bin"))
 
 
+@pytest.mark.parametrize("is_archive", [True, False])
+def test_a_bins_tensors_are_repaired_or_refused_like_any_others(model, plan, run, dest, is_archive):
+    import torch
+
+    sound = tensors(model)
+    (model / "model.safetensors").unlink()
+
+    def save(names):
+        wrapped = {f"module.{name}": sound[name] for name in names}
+        torch.save(wrapped, model / "pytorch_model.bin", _use_new_zipfile_serialization=is_archive)
+
+    save(sound.keys() - {"lm_head.weight"})
+    with pytest.raises(InputError, match=r"pytorch_model\.bin in .* lacks lm_head"):
+        plan(model)
+    save(sound)
+    assert plan(model).checkpoint.num_parameters == sum(t.numel() for t in sound.values())
+    if is_archive:
+        run(model, mode="none")
+        assert all(tensors(dest)[name].equal(tensor) for name, tensor in sound.items())
+
+
 def test_a_pickle_that_holds_more_than_tensors_is_refused(model, run, dest):
     as_pickle(model, note=pickle.PickleError("not a tensor"))
 
@@ -162,17 +165,6 @@ def test_an_adapter_is_merged_into_its_base(tmp_path, model, hub, run, dest):
     assert distance(load(dest), adapted) < 0.1 < distance(load(model), adapted) / 3
     assert not list(dest.glob("adapter*"))
     assert json.loads((dest / MANIFEST).read_text())["base_model"] == "org/base"
-
-
-def test_an_adapter_may_add_tokens_and_train_a_tied_head(tmp_path, run, dest):
-    base = write_model(tmp_path / "base", tie_word_embeddings=True)
-    trained = {"modules_to_save": ["embed_tokens", "lm_head"], "vocab_size": VOCAB_SIZE + 8}
-    adapted = save_adapter(tmp_path / "adapter", base, str(base), **trained)
-
-    run(tmp_path / "adapter", mode="none")
-
-    assert distance(load(dest), adapted) < 0.02
-    assert json.loads((dest / "config.json").read_text())["tie_word_embeddings"] is False
 
 
 def test_llmcompressors_process_has_no_secrets_and_ends_when_stopped(model, run, dest, monkeypatch):

@@ -84,14 +84,13 @@ def test_a_download_link_is_reused_until_it_expires_and_never_gets_the_token(
 
 @pytest.mark.parametrize("lists_sizes", [True, False])
 def test_a_renamed_private_repo_is_noticed_and_followed_with_the_token(
-    hub, model, run, dest, lists_sizes, caplog
+    hub, model, run, dest, lists_sizes
 ):
     hub.add("org/new", model, private=True)
     hub.renamed["org/old"], hub.lists_sizes = "org/new", lists_sizes
 
-    run("org/old", mode="none")
+    assert run("org/old", mode="none").warnings == ("org/old has been renamed to org/new.",)
 
-    assert "org/old has been renamed to org/new" in caplog.text
     assert (dest / WEIGHTS).read_bytes() == (model / WEIGHTS).read_bytes()
     assert hub.tokens_seen_by_cdn == 0
 

@@ -16,7 +16,7 @@ from paddock.weights.checkpoint.header import Tensor
 from paddock.weights.checkpoint.parameters import count_parameters
 from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.source.find import fetch_tokenizer, parse_argument
-from tests.support.models import edit_json, write_json, write_model, write_tokenizer
+from tests.support.models import edit_json, save_model, write_json, write_model, write_tokenizer
 from tests.support.needs import shared_data
 
 TINY_LLAMA_PARAMETERS = 2 * 264 * 64 + 2 * (3 * 64 * 128 + 2 * 64 * 64 + 2 * 32 * 64 + 128) + 64
@@ -98,7 +98,7 @@ def test_a_submitted_name_is_never_a_path(tmp_path, plan, monkeypatch):
     ],
 )
 def test_a_pasted_url_gives_the_repo_and_its_revision(typed, revision):
-    assert parse_argument(typed) == ("org/name", revision)
+    assert parse_argument(typed) == ("org/name", revision, None)
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,8 @@ def test_fp8_block_leaves_merged_layers_whose_outputs_are_not_whole_blocks():
     assert select_matrices(tensors, "fp8_block").quantized == {"layers.0.kv_a_proj_with_mqa.weight"}
 
 
-def test_gpt_oss_is_not_quantized(model, plan):
-    edit_json(model / "config.json", model_type="gpt_oss", architectures=["GptOssForCausalLM"])
+@pytest.mark.slow
+def test_gpt_oss_is_not_quantized(tmp_path, plan):
+    model = save_model(tmp_path / "model", model_type="gpt_oss", num_local_experts=4)
 
     assert plan(model).quantization_mode == "none"

@@ -8,15 +8,14 @@ import pytest
 from paddock.errors import InputError, PaddockError, PermanentError
 from paddock.settings import Settings
 from paddock.weights import progress
-from paddock.weights.checkpoint.header import Tensor
-from paddock.weights.checkpoint.read import read_weights
+from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.plan import needs_loading
 from paddock.weights.source.repo import FolderRepo
 from paddock.weights.store.journal import JOURNAL
 from paddock.weights.store.location import open_location
 from paddock.weights.store.manifest import MANIFEST, read_manifest
 from paddock.weights.store.scratch import scratch_folder
-from tests.support.models import edit_json, write_json, write_model, write_safetensors
+from tests.support.models import edit_json, write_json, write_model
 
 LAST_SHARD = "model-00003-of-00003.safetensors"
 
@@ -118,10 +117,10 @@ def test_a_quantized_checkpoint_passes_through_untouched(sharded, plan, run, des
 
 
 def test_a_model_with_nothing_to_quantize_says_none(model, run, dest):
-    only_embeddings = [Tensor("model.embed_tokens.weight", "BF16", (8, 8))]
-    write_safetensors(model / "model.safetensors", only_embeddings)
+    # None of its matrices is made of whole blocks.
+    write_model(model, intermediate_size=96)
 
-    assert run(model, mode="fp8").quantization_mode == "none"
+    assert run(model, mode="fp8_block").quantization_mode == "none"
     assert "quantization_config" not in (dest / "config.json").read_text()
 
 

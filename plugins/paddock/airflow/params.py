@@ -68,6 +68,10 @@ def submission_params(settings: Settings) -> dict[str, Param]:
             minLength=3,
         ),
         "revision": _optional("main", "Revision", "A branch, a tag or a commit."),
+        "subfolder": _optional(None, "Subfolder", "The folder that holds the checkpoint, if any."),
+        "base_model": _optional(
+            None, "Base model", "For an adapter: org/name of a base in place of the one it names."
+        ),
         "model_name": _optional(None, "Display name", "If empty, the submission's id."),
         "developer_uid": _optional(None, "Developer", "Who owns it. If empty, you do."),
         "generation_params": _generation_params(),

@@ -1,6 +1,7 @@
 """`paddock prepare`."""
 
 import contextlib
+import functools
 import json
 import logging
 import signal
@@ -17,28 +18,44 @@ from paddock.errors import InputError, PaddockError, PermanentError
 
 if TYPE_CHECKING:
     from paddock.settings import Settings
-    from paddock.weights.convert.engine_command import EngineCommand
+    from paddock.weights.plan import WeightsPlan
 
 # Kubernetes keeps this much of a pod's termination message.
 _RESULT_BYTES = 4096
 
 
+SourceArgument = Annotated[
+    str, typer.Argument(help="A Hub repo (org/name or its URL), or a folder.")
+]
+ModeOption = Annotated[
+    str,
+    typer.Option(
+        help="fp8, fp8_block or none; for llamacpp q8_0, q4_k_m or none. "
+        "auto is the first of them, unless the model is quantized already."
+    ),
+]
+EngineOption = Annotated[
+    str | None, typer.Option(help="The engine that will serve it, which sets the format.")
+]
+RevisionOption = Annotated[
+    str | None, typer.Option(help="A branch, tag or commit.", show_default="main")
+]
+SubfolderOption = Annotated[
+    str | None, typer.Option(help="The folder of the source that holds the checkpoint.")
+]
+BaseModelOption = Annotated[
+    str | None, typer.Option(help="For an adapter: the base to use in place of the one it names.")
+]
+
+
 def prepare(
-    source: Annotated[str, typer.Argument(help="A Hub repo (org/name or its URL), or a folder.")],
+    source: SourceArgument,
     dest: Annotated[str, typer.Argument(help="A new or empty folder, or s3://bucket/prefix.")],
-    quantization_mode: Annotated[
-        str,
-        typer.Option(
-            help="fp8, fp8_block or none; for llamacpp q8_0, q4_k_m or none. "
-            "auto is the first of them, unless the model is quantized already."
-        ),
-    ] = "auto",
-    engine: Annotated[
-        str | None, typer.Option(help="The engine that will serve it, which sets the format.")
-    ] = None,
-    revision: Annotated[
-        str | None, typer.Option(help="A branch, tag or commit.", show_default="main")
-    ] = None,
+    quantization_mode: ModeOption = "auto",
+    engine: EngineOption = None,
+    revision: RevisionOption = None,
+    subfolder: SubfolderOption = None,
+    base_model: BaseModelOption = None,
     as_json: JsonFlag = False,
     installation: Annotated[str | None, typer.Option(hidden=True)] = None,
     expect_key: Annotated[str | None, typer.Option(hidden=True)] = None,
@@ -52,27 +69,28 @@ def prepare(
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with _failure_reported(result_file):
         from paddock.settings import load_settings
-        from paddock.weights.plan import make_plan
         from paddock.weights.prepare import prepare as carry_out
-        from paddock.weights.source.find import parse_argument
         from paddock.weights.store.location import open_location
 
         settings = load_settings()
         location = open_location(dest)
-        model, url_revision = parse_argument(source)
-        if isinstance(model, Path) and revision not in (None, "main"):
-            raise InputError(f"{model} is a folder, which has no revisions.", "Drop --revision.")
-        mode, step = quantization_mode.strip().lower().replace("-", "_"), None
-        # A pod is told the format, because it lacks the file that declares the engines.
-        if weight_format is None:
-            weight_format, step = _format(engine or settings.default_engine, mode, settings)
-        plan = make_plan(
-            model,
-            revision=revision or url_revision or "main",
-            mode=mode,
-            weight_format=weight_format,
-            settings=settings,
+        plan, engine = plan_typed(
+            source,
+            revision,
+            subfolder,
+            base_model,
+            quantization_mode,
+            engine,
+            settings,
+            weight_format,
         )
+        for warning in plan.warnings:
+            err.print(f"Warning: {warning}", style="yellow")
+        step = None
+        if engine:
+            from paddock.engines.registry import get_engine
+
+            step = get_engine(engine, settings).prepare_spec().step
         if expect_key:
             plan.require_key(expect_key)
         with _progress_bar(plan.source) as progress:
@@ -86,14 +104,64 @@ def prepare(
             )
     result = {**prepared.model_dump(), "seconds": round(time.monotonic() - started, 3)}
     if result_file:
-        result_file.write_text(json.dumps(result))
+        fits = len(json.dumps(result)) < _RESULT_BYTES
+        result_file.write_text(json.dumps(result if fits else {**result, "warnings": []}))
     if as_json:
         print_json(result)
     else:
         out.print(prepared.uri)
 
 
-def _format(name: str, mode: str, settings: "Settings") -> "tuple[str, EngineCommand | None]":
+def plan_typed(
+    source: str,
+    revision: str | None,
+    subfolder: str | None,
+    base_model: str | None,
+    mode: str,
+    engine: str | None,
+    settings: "Settings",
+    weight_format: str | None = None,
+) -> "tuple[WeightsPlan, str | None]":
+    """The plan and its engine. A pod is told only the format: it lacks the file of engines."""
+    from paddock.submission.request import NO_ADAPTER, clean_subfolder
+    from paddock.weights.plan import OnlyGgufError, make_plan
+    from paddock.weights.source.find import parse_argument
+
+    model, url_revision, url_subfolder = parse_argument(source)
+    if isinstance(model, Path) and revision not in (None, "main"):
+        raise InputError(f"{model} is a folder, which has no revisions.", "Drop --revision.")
+    try:
+        subfolder = clean_subfolder(subfolder or url_subfolder or "")
+    except ValueError as error:
+        raise InputError(f"--subfolder {error}.") from None
+    base: str | Path | None = base_model or None
+    if base_model and base_model != NO_ADAPTER:
+        base, base_revision, base_folder = parse_argument(base_model)
+        if base_folder:
+            raise InputError("--base-model must be a whole repo, not a folder of one.")
+        base = f"{base}@{base_revision}" if base_revision else base
+    mode = mode.strip().lower().replace("-", "_")
+    plan = functools.partial(
+        make_plan,
+        model,
+        revision=revision or url_revision or "main",
+        subfolder=subfolder,
+        base_model=base,
+        mode=mode,
+        settings=settings,
+    )
+    if weight_format:
+        return plan(weight_format=weight_format), None
+    try:
+        name = engine or settings.default_engine
+        return plan(weight_format=_format(name, mode, settings)), name
+    except OnlyGgufError:
+        if engine:
+            raise
+        return plan(weight_format="gguf"), "llamacpp"
+
+
+def _format(name: str, mode: str, settings: "Settings") -> str:
     from paddock.engines.registry import get_engine
 
     engine = get_engine(name, settings)
@@ -102,7 +170,7 @@ def _format(name: str, mode: str, settings: "Settings") -> "tuple[str, EngineCom
             f"{mode!r} is not a quantization mode of the engine {name}.",
             f"Choose one of: {', '.join(engine.quantization_modes)}.",
         )
-    return engine.weight_format, engine.prepare_spec().step
+    return engine.weight_format
 
 
 @contextlib.contextmanager

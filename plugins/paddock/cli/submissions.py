@@ -8,6 +8,7 @@ import typer
 
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.prepare import BaseModelOption, SubfolderOption
 from paddock.cli.views import print_list, print_record
 from paddock.cli.watching import poll, require_deployed, watch
 from paddock.errors import InputError, PaddockError
@@ -35,6 +36,8 @@ def _follow(client: GatewayClient, record: Json, wait: bool, as_json: bool) -> N
 def submit(
     repo: Annotated[str | None, typer.Argument(help="`org/name`, or a Hub URL.")] = None,
     file: Annotated[Path | None, typer.Option(help="A request, as JSON or YAML.")] = None,
+    subfolder: SubfolderOption = None,
+    base_model: BaseModelOption = None,
     wait: Wait = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -42,6 +45,9 @@ def submit(
     if (repo is None) == (file is None):
         raise InputError("Give either a repo or --file.")
     request = read_document(file) if file else {"model_repo": repo}
+    given = {"subfolder": subfolder, "base_model": base_model}
+    if isinstance(request, dict):
+        request |= {name: value for name, value in given.items() if value}
     # Checked here too, so that a token in the file never leaves this machine.
     parse_request(request)
     client = GatewayClient.connect()

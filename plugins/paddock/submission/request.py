@@ -7,11 +7,13 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from paddock.submission.documents import parse_literal
-from paddock.submission.hub_url import is_hub_url, parse_hub_url
+from paddock.submission.hub_url import HubUrl, is_hub_url, parse_hub_url
 from paddock.submission.schema import ONE_IS_A_LIST, Document, FieldError, did_you_mean
 from paddock.submission.templates import Templates
 
 MAX_REQUEST_BYTES = 64 * 1024
+# As `base_model`: use the whole weights that lie beside an adapter, as they are.
+NO_ADAPTER = "none"
 QuantizationMode = Literal["auto", "fp8", "fp8_block", "none", "q8_0", "q4_k_m"]
 FormatterName = Literal["auto", "plain", "chatml"]
 
@@ -36,6 +38,13 @@ def _check_repo(repo: str) -> str:
     if not re.fullmatch(f"{_NAME}/{_NAME}", repo) or ".." in repo:
         raise ValueError("must be `org/name`, or the URL of a model on the Hub")
     return repo
+
+
+def clean_subfolder(typed: str) -> str | None:
+    parts = [part for part in re.split(r"[/\\]", typed.strip()) if part not in ("", ".")]
+    if ".." in parts:
+        raise ValueError("must be a folder inside the repo")
+    return "/".join(parts) or None
 
 
 RepoName = Annotated[str, AfterValidator(_check_repo)]
@@ -65,6 +74,8 @@ class GenerationParams(Document):
 class Request(Document):
     model_repo: RepoName
     revision: Label = "main"
+    subfolder: Label | None = None
+    base_model: Label | None = None
     model_name: Label | None = None
     developer_uid: Label | None = None
     engine: Label | None = None
@@ -87,6 +98,24 @@ class Request(Document):
         if re.search(r"[\s~^:?*\[\\]|\.\.", revision):
             raise ValueError("must be a branch, a tag or a commit")
         return revision
+
+    @field_validator("subfolder")
+    @classmethod
+    def _read_subfolder(cls, subfolder: str) -> str | None:
+        return clean_subfolder(subfolder)
+
+    @field_validator("base_model")
+    @classmethod
+    def _read_base_model(cls, base: str) -> str:
+        if base.lower() == NO_ADAPTER:
+            return NO_ADAPTER
+        repo, revision, folder = (
+            parse_hub_url(base) if is_hub_url(base) else HubUrl(*base.split("@", 1))
+        )
+        if folder:
+            raise ValueError("must be a whole repo, not a folder of one")
+        pin = f"@{cls._check_revision(revision)}" if revision and revision != "main" else ""
+        return _check_repo(repo) + pin
 
     @field_validator("generation_params", mode="before")
     @classmethod
@@ -134,11 +163,12 @@ def parse_request(data: object, *, stored_by_airflow: bool = False) -> Request:
     if isinstance(repo := fields.get("model_repo"), str):
         if is_hub_url(repo):
             try:
-                repo, revision, _ = parse_hub_url(repo)
+                repo, revision, subfolder = parse_hub_url(repo)
             except ValueError as error:
                 raise FieldError({"model_repo": str(error)}) from None
             if revision and fields.get("revision") in (None, "main"):
                 fields["revision"] = revision
+            fields["subfolder"] = fields.get("subfolder") or subfolder
         fields["model_repo"] = re.sub(r"\s*/\s*", "/", repo).strip("/")
     request = Request.parse(fields)
     _refuse_nul(request)

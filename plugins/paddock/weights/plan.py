@@ -1,24 +1,27 @@
 """Decide what a prepare will do and what its result is called, before any weight moves."""
 
-import hashlib
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
 from paddock.weights.checkpoint.judge import judge
-from paddock.weights.checkpoint.read import Checkpoint, read_checkpoint
+from paddock.weights.checkpoint.read import Checkpoint, read_checkpoint, read_gguf_checkpoint
 from paddock.weights.formats import GGUF_BITS_PER_WEIGHT, MODES, is_custom
+from paddock.weights.key import artifact_key
 from paddock.weights.quantize.selection import select_matrices
+from paddock.weights.source import contents
 from paddock.weights.source.find import find_source
-from paddock.weights.source.repo import Repo
-from paddock.weights.store.manifest import FORMAT_VERSION, Recipe
+from paddock.weights.store.manifest import Recipe
 
 # GPT-2 keeps its matrices in Conv1D layers, which the format does not cover. llmcompressor splits
 # gpt-oss's experts, under names that vLLM would skip without a word.
 _NEVER_FP8 = ("gpt2", "openai-gpt", "gpt_oss")
+
+
+class OnlyGgufError(InputError):
+    """The repo is fine for llama.cpp, and another engine was meant."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,37 @@ class WeightsPlan:
     recipe: Recipe
     estimated_bytes: int
     checkpoint: Checkpoint = field(compare=False, repr=False)
+    subfolder: str | None = None
+    chosen_base: str | None = None
+    """The `base_model` that was asked for, at the commit that was found."""
+    chosen_mode: str = "auto"
+    """The mode that leads to this plan again. For a repo of GGUF files, it picks the file."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def quantization_mode(self) -> str:
         return self.recipe.quantization_mode
+
+    @property
+    def source_options(self) -> list[str]:
+        """The options with which `paddock prepare` finds the same files in `source`."""
+        options = {
+            "revision": self.commit or "main",
+            "subfolder": self.subfolder,
+            "base-model": self.chosen_base,
+        }
+        return [f"--{name}={value}" for name, value in options.items() if value]
+
+    def prepare_arguments(self, dest: str) -> list[str]:
+        """What makes `paddock prepare` carry out this plan elsewhere, or fail."""
+        return [
+            self.source,
+            dest,
+            *self.source_options,
+            f"--quantization-mode={self.chosen_mode}",
+            f"--weight-format={self.recipe.weight_format}",
+            f"--expect-key={self.key}",
+        ]
 
     def require_key(self, key: str) -> None:
         if self.key != key:
@@ -49,26 +79,62 @@ def make_plan(
     source: str | Path,
     *,
     revision: str = "main",
+    subfolder: str | None = None,
+    base_model: str | Path | None = None,
     mode: str = "auto",
     weight_format: str = "safetensors",
     settings: Settings,
 ) -> WeightsPlan:
     """Check a model from its config and headers. Text is a repo's name; a `Path` is a folder."""
     _check_mode(mode, weight_format)
-    found = find_source(source, revision, settings)
-    checkpoint = read_checkpoint(found)
-    judge(checkpoint)
-    repo, base = found.adapter or found.model, found.model if found.adapter else None
-    recipe = _choose_recipe(checkpoint, mode, weight_format, settings)
+    found = find_source(
+        source, revision=revision, subfolder=subfolder, base_model=base_model, settings=settings
+    )
+    warnings = list(found.warnings)
+    if contents.has_only_gguf(found.model) and not found.adapter:
+        if weight_format != "gguf":
+            raise OnlyGgufError(
+                f"{found.model.label} has only GGUF files, such as "
+                f"{contents.gguf_models(found.model)[0]}, and llama.cpp is what serves those.",
+                "Set `engine` to `llamacpp`.",
+            )
+        checkpoint = read_gguf_checkpoint(found.model, mode)
+        recipe = Recipe(weight_format="gguf", quantization_mode="none")
+        warnings.append(f"{checkpoint.weights.where} is served as it is.")
+    else:
+        checkpoint = judge(read_checkpoint(found), found, settings.home / "shapes", warnings.append)
+        recipe = _choose_recipe(checkpoint, mode, weight_format, settings)
+        if not recipe.quantizer and _has_own_head(checkpoint):
+            checkpoint = replace(checkpoint, must_untie=True)
+            warnings.append(
+                "lm_head differs from the embeddings, so the config is changed to untied."
+            )
+        mode = recipe.quantization_mode
+    base = found.model if checkpoint.adapter else None
+    if isinstance(base_model, str) and base and base.commit:
+        base_model = f"{base_model.partition('@')[0]}@{base.commit}"
     return WeightsPlan(
-        key=_key(checkpoint, recipe),
-        source=repo.label,
-        commit=repo.commit,
+        key=artifact_key(checkpoint, recipe),
+        source=found.repo.label,
+        commit=found.repo.commit,
         base_model=base.label if base else None,
         base_commit=base.commit if base else None,
         recipe=recipe,
         estimated_bytes=_estimate_bytes(checkpoint, recipe),
         checkpoint=checkpoint,
+        subfolder=subfolder,
+        chosen_base=str(base_model) if base_model else None,
+        chosen_mode=mode,
+        warnings=tuple(warnings),
+    )
+
+
+def _has_own_head(checkpoint: Checkpoint) -> bool:
+    """transformers keeps a tied head that differs, and other engines would drop it."""
+    is_copied = checkpoint.quantization is None and not needs_loading(checkpoint)
+    pair = checkpoint.weights.tied_pair(checkpoint.config) if is_copied else None
+    return bool(
+        pair and pair[0].dtype == pair[1].dtype and not checkpoint.weights.look_alike(*pair)
     )
 
 
@@ -94,11 +160,6 @@ def _check_passes_through(checkpoint: Checkpoint, mode: str, weight_format: str)
     method = (checkpoint.quantization or {}).get("quant_method")
     already = f"{checkpoint.weights.repo.label} is already quantized"
     already += f" ({method})" if method else ""
-    if checkpoint.adapter:
-        raise InputError(
-            f"{already}, so the adapter {checkpoint.adapter.label} cannot be merged into it.",
-            "Set base_model_name_or_path in adapter_config.json to the full-precision model.",
-        )
     if weight_format == "gguf":
         raise InputError(
             f"{already}, and quantizing it again for llama.cpp would damage it.",
@@ -136,34 +197,14 @@ def _choose_recipe(
     return Recipe(weight_format=weight_format, quantization_mode=mode, quantizer=quantizer)
 
 
-def _key(checkpoint: Checkpoint, recipe: Recipe) -> str:
-    weights = checkpoint.weights
-    used = [
-        *((weights.repo, file) for file in (*weights.files, weights.index) if file),
-        *checkpoint.companions.values(),
-        *((checkpoint.adapter, file) for file in checkpoint.adapter_files),
-    ]
-
-    def content(repo: Repo) -> object:
-        files = sorted((f.name, f.size, f.modified_ns) for owner, f in used if owner is repo)
-        return [repo.label, repo.commit or files]
-
-    repos = [content(repo) for repo in (weights.repo, checkpoint.adapter) if repo]
-    identity = json.dumps([FORMAT_VERSION, recipe.model_dump(), repos], sort_keys=True)
-    return hashlib.sha256(identity.encode()).hexdigest()[:32]
-
-
 def _estimate_bytes(checkpoint: Checkpoint, recipe: Recipe) -> int:
     weights, mode = checkpoint.weights, recipe.quantization_mode
     size = sum(file.size for file in weights.files)
-    if recipe.weight_format == "gguf":
+    if recipe.weight_format == "gguf" and not checkpoint.gguf:
         size = round(checkpoint.num_parameters * GGUF_BITS_PER_WEIGHT[mode] / 8)
     elif is_custom(recipe.weight_format):
         # A low guess of 4 bits, so that no model is refused before its real size is known.
         size = min(size, checkpoint.num_parameters // 2)
-    elif mode != "none" and not weights.shards:
-        # Without headers the embeddings' share is unknown. A fifth is on the safe side.
-        size = (4 * checkpoint.num_parameters + size) // 5
     elif mode != "none":
         selection = select_matrices(weights.tensors.values(), mode)
         for name in (*selection.quantized, *selection.unknown):

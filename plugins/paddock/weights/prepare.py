@@ -36,6 +36,7 @@ class Prepared(BaseModel):
     seconds: float
     model_architecture: str
     model_num_parameters: int
+    warnings: tuple[str, ...] = ()
 
 
 class _Work(NamedTuple):
@@ -95,6 +96,7 @@ def prepare(
         seconds=round(seconds, 3),
         model_architecture=plan.checkpoint.architecture,
         model_num_parameters=plan.checkpoint.num_parameters,
+        warnings=plan.warnings,
     )
 
 
@@ -139,7 +141,7 @@ def _work(
     if plan.recipe.quantizer:
         jobs = outputs.quantized(checkpoint.weights, checkpoint.config)
     else:
-        jobs = outputs.copied(checkpoint.weights)
+        jobs = outputs.unquantized(checkpoint)
     yield _Work(outputs.with_companions(jobs, checkpoint.companions), plan.quantization_mode)
 
 

@@ -16,7 +16,7 @@ from paddock.submission.templates import Templates
 
 CUSTOM = "custom"
 _TOP = ["model_repo", "revision", "model_name", "engine", "quantization_mode", "gpus"]
-_TOP += ["reward_model"]
+_TOP += ["reward_model", "subfolder", "base_model"]
 _NUMBERS = [name for name in GenerationParams.model_fields if name != "stopping_words"]
 _TEMPLATES = [name for name in Templates.model_fields if name.endswith("_template")]
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}

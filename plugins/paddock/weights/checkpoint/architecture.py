@@ -28,6 +28,7 @@ _SIZES = (
     "num_attention_heads",
     "max_position_embeddings",
 )
+TOWER = re.compile(r"vision|visual|audio|speech|image|video|projector|connector|merger|resampler")
 REMOTE_CODE_HINT = "Paddock never runs a repo's code. Use a version that transformers supports."
 
 
@@ -51,7 +52,7 @@ def _known_classes() -> dict[str, list[str]]:
 
 
 @functools.cache
-def _defaults(model_type: str) -> Config:
+def default_config(model_type: str) -> Config:
     """What a config of this type means by the keys that it leaves out, as Gemma's do."""
     words = re.findall(r"[a-z0-9]+", model_type)[:8]
     # `gemma3_text` lives in `gemma3`.
@@ -62,6 +63,9 @@ def _defaults(model_type: str) -> Config:
             if values.get("model_type") == model_type:
                 return values
     return {}
+
+
+_defaults = default_config  # The name that engines/shape.py imports.
 
 
 def _constants(definition: ast.ClassDef) -> Iterator[tuple[str, object]]:
@@ -129,7 +133,7 @@ def _count(config: Config, keys: tuple[str, ...]) -> int | None:
     def first(values: Config) -> int | None:
         return next((v for key in keys if type(v := values.get(key)) is int and v > 0), None)
 
-    return first(text) or first(_defaults(str(text.get("model_type"))))
+    return first(text) or first(default_config(str(text.get("model_type"))))
 
 
 def context_length(config: Config) -> int | None:
@@ -140,7 +144,17 @@ def attention_heads(config: Config) -> int | None:
     return _count(config, ("num_attention_heads", "n_head", "n_heads"))
 
 
+def layer_count(config: Config) -> int | None:
+    return _count(config, ("num_hidden_layers", "n_layer", "n_layers"))
+
+
+def vocabulary_size(config: Config) -> int | None:
+    return _count(config, ("vocab_size",))
+
+
 def ties_embeddings(config: Config) -> bool:
     key = "tie_word_embeddings"
     said = config.get(key, text_config(config).get(key))
-    return (_defaults(str(config.get("model_type"))).get(key) if said is None else said) is True
+    return (
+        default_config(str(config.get("model_type"))).get(key) if said is None else said
+    ) is True

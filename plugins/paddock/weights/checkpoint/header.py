@@ -46,12 +46,24 @@ class Tensor(NamedTuple):
     def leaf(self) -> str:
         return self.name.rpartition(".")[2]
 
+    @property
+    def is_hollow(self) -> bool:
+        """What a sharded trainer leaves in place of a weight that other ranks hold."""
+        return self.shape == (0,) and self.leaf == "weight"
+
+    @property
+    def is_quantized(self) -> bool:
+        is_narrow = self.leaf == "weight" and self.dtype.startswith(("F8", "I8", "U8"))
+        is_blocks = self.dtype == "U8" and self.leaf.endswith("_blocks")
+        return is_narrow or is_blocks or self.leaf in ("qweight", "weight_packed")
+
 
 @dataclass(frozen=True)
 class Shard:
     file: File
     tensors: tuple[Tensor, ...]
     """In the order of their bytes, which leave no gap up to the end of the file."""
+    is_renamed: bool = False
 
 
 def read_shard(reader: Reader, file: File) -> Shard:

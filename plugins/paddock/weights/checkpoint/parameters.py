@@ -1,20 +1,22 @@
 """Count a model's parameters from shapes alone, however they are packed."""
 
 import re
-import zipfile
 from collections.abc import Mapping
 from typing import Any
 
-from paddock.errors import InputError
-from paddock.weights.checkpoint.header import BITS, Tensor
-from paddock.weights.source.range_file import RangeFile
-from paddock.weights.store.reader import File, Reader, refuse_lfs_pointer
+from paddock.weights.checkpoint.header import Tensor
 
 _BOOKKEEPING = re.compile(
-    r"qzeros|scales|g_idx|inv_freq|masked_bias|SCB|weight_format|[qkv]_scale|\w+_scales"
+    r"qzeros|scales|g_idx|inv_freq|masked_bias|(cos|sin)_cached|SCB|weight_format|[qkv]_scale|\w+_scales"
     r"|(weight|input|output)_(scale\w*|global_scale|zero_point|shape|g_idx)|\w+_proj_scale_inv"
     r"|(nested_)?(absmax|quant_map)|bitsandbytes__\w+"
 )
+
+
+def is_bookkeeping(tensor: Tensor) -> bool:
+    # GPT-2 and its kin save their causal mask as `attn.bias`.
+    is_mask = tensor.leaf == "bias" and len(tensor.shape) == 4
+    return is_mask or bool(_BOOKKEEPING.fullmatch(tensor.leaf))
 
 
 def count_parameters(tensors: Mapping[str, Tensor], quantization: Mapping[str, Any] | None) -> int:
@@ -23,8 +25,7 @@ def count_parameters(tensors: Mapping[str, Tensor], quantization: Mapping[str, A
 
 def _count(tensor: Tensor, tensors: Mapping[str, Tensor], quantization: Mapping[str, Any]) -> int:
     leaf, module = tensor.leaf, tensor.module
-    # GPT-2 and its kin save their causal mask as `attn.bias`.
-    if _BOOKKEEPING.fullmatch(leaf) or (leaf == "bias" and len(tensor.shape) == 4):
+    if is_bookkeeping(tensor):
         return 0
     if leaf == "qweight":
         zeros, scales = tensors.get(f"{module}.qzeros"), tensors.get(f"{module}.scales")
@@ -67,26 +68,3 @@ def _names(target: str, module: str) -> bool:
         return target == module
     words = re.findall(r"[A-Za-z]\w{2,}", target[3:])
     return bool(words) and (any if "|" in target else all)(word in module for word in words)
-
-
-def count_pickled(reader: Reader, file: File, config_dtype: object) -> int:
-    """Count from the archive's table of contents. Nothing is unpickled."""
-    where = reader.describe(file.name)
-    start = reader.read_range(file, 0, 64)
-    refuse_lfs_pointer(start, where)
-    if start.startswith(b"\x80"):
-        # Before torch 1.6 a checkpoint was not an archive, and only its size is known.
-        return file.size // (2 if config_dtype in ("float16", "bfloat16") else 4)
-    try:
-        with zipfile.ZipFile(RangeFile(reader, file, 1 << 16)) as archive:
-            entries = archive.infolist()
-            pickled = next(entry for entry in entries if entry.filename.endswith("data.pkl"))
-            with archive.open(pickled) as opened:
-                table = opened.read(1 << 20)
-    except (zipfile.BadZipFile, StopIteration):
-        raise InputError(
-            f"{where} is truncated or not a PyTorch checkpoint.", "Save or download it again."
-        ) from None
-    narrow = b"HalfStorage" in table or b"BFloat16Storage" in table
-    stored = sum(entry.file_size for entry in entries if "/data/" in entry.filename)
-    return stored * 8 // BITS["F16" if narrow else "F32"]

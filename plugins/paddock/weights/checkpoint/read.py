@@ -1,45 +1,34 @@
 """A plain description of a model, read once from its configs and headers."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from paddock.errors import InputError
-from paddock.weights.checkpoint.architecture import (
-    Config,
-    check_architecture,
-    ties_embeddings,
-)
-from paddock.weights.checkpoint.header import Shard, Tensor, read_shard
-from paddock.weights.checkpoint.parameters import count_parameters, count_pickled
+from paddock.weights.checkpoint.architecture import Config, check_architecture
+from paddock.weights.checkpoint.parameters import count_parameters
+from paddock.weights.checkpoint.vocabulary import Token, last_token
+from paddock.weights.checkpoint.weights import Weights, read_files, read_weights
 from paddock.weights.source import contents
-from paddock.weights.source.find import Companions, Source, find_companions
+from paddock.weights.source.companions import Companions, find_companions
+from paddock.weights.source.find import Source
+from paddock.weights.source.gguf import Gguf, choose_gguf, read_gguf
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import File
+
+_GGUF_CONFIG = {
+    "context_length": "max_position_embeddings",
+    "block_count": "num_hidden_layers",
+    "embedding_length": "hidden_size",
+    "attention.head_count": "num_attention_heads",
+    "attention.head_count_kv": "num_key_value_heads",
+    "attention.key_length": "head_dim",
+}
 
 
 @dataclass(frozen=True)
-class Weights:
-    repo: Repo
-    files: list[File]
-    shards: list[Shard]
-    """The files' headers. Empty for `.bin` files, which have none."""
-    index: File | None
-    weight_map: dict[str, str]
-
-    @cached_property
-    def tensors(self) -> dict[str, Tensor]:
-        return {tensor.name: tensor for shard in self.shards for tensor in shard.tensors}
-
-    def tied_pair(self, config: Config) -> tuple[Tensor, Tensor] | None:
-        """The head and the embeddings, where a model that ties them has saved both."""
-        tensors = self.tensors.values() if ties_embeddings(config) else ()
-        head = next((t for t in tensors if t.name.endswith("lm_head.weight")), None)
-        inputs = ("embed_tokens.weight", "wte.weight", "word_embeddings.weight")
-        same = (t for t in tensors if head and t.name.endswith(inputs) and t.shape == head.shape)
-        embeddings = next(same, None)
-        return (head, embeddings) if head and embeddings else None
+class Adapter:
+    config: Config
+    weights: Weights
 
 
 @dataclass(frozen=True)
@@ -47,61 +36,61 @@ class Checkpoint:
     weights: Weights
     config: Config
     architecture: str
-    num_parameters: int
     quantization: dict[str, Any] | None
     """How the weights are quantized already, if they are."""
     companions: Companions
     tokenizer_config: dict[str, Any]
-    adapter: Repo | None
-    adapter_files: list[File]
+    last_token: Token | None = None
+    adapter: Adapter | None = None
+    gguf: Gguf | None = None
+    must_untie: bool = False
+    """The config ties a head that was trained on its own."""
+
+    @cached_property
+    def num_parameters(self) -> int:
+        if self.gguf:
+            return self.gguf.num_parameters
+        pair = self.weights.tied_pair(self.config)
+        count = count_parameters(self.weights.tensors, self.quantization)
+        return count - (pair[0].elements if pair else 0)
 
 
 def read_checkpoint(source: Source) -> Checkpoint:
-    model, adapter = source
+    model = source.model
     if contents.CONFIG not in model.names:
-        if contents.matching(model, ("*.gguf",)):
-            raise contents.no_weights(model)
-        raise InputError(
-            f"{model.label} has no {contents.CONFIG}.",
-            "Name a repo that was saved by transformers.",
-        )
+        raise contents.no_checkpoint(model, f"{model.label} has no {contents.CONFIG}.")
     config = model.read_json(model.file(contents.CONFIG))
     architecture = check_architecture(config, model.describe(contents.CONFIG))
     weights = read_weights(model)
-    companions = find_companions(source, extras=True)
+    companions = find_companions(model, source.adapter, extras=True)
     found = companions.get("tokenizer_config.json")
-    tokenizer = found[0].read_json(found[1]) if found else {}
-    quantization = _find_quantization(weights, config)
-    if weights.shards:
-        count = count_parameters(weights.tensors, quantization)
-        count -= pair[0].elements if (pair := weights.tied_pair(config)) else 0
-    else:
-        dtype = config.get("dtype", config.get("torch_dtype"))
-        count = sum(count_pickled(model, file, dtype) for file in weights.files)
-    adapter_files = _read_adapter(adapter) if adapter else []
+    tokenizer_config = found[0].read_json(found[1]) if found else {}
     return Checkpoint(
-        weights,
-        config,
-        architecture,
-        count,
-        quantization,
-        companions,
-        tokenizer,
-        adapter,
-        adapter_files,
+        weights=weights,
+        config=config,
+        architecture=architecture,
+        quantization=_find_quantization(weights, config),
+        companions=companions,
+        tokenizer_config=tokenizer_config,
+        last_token=last_token(companions, tokenizer_config),
+        adapter=_read_adapter(source.adapter, source.adapter_config) if source.adapter else None,
     )
 
 
-def read_weights(repo: Repo) -> Weights:
-    names, weight_map = contents.find_weights(repo)
-    files = repo.files(names)
-    index = None
-    if weight_map:
-        index = repo.file(contents.PICKLE_INDEX if names[0].endswith(".bin") else contents.INDEX)
-    headed = [file for file in files if not file.name.endswith(".bin")]
-    with ThreadPoolExecutor(repo.parallel_reads) as pool:
-        shards = list(pool.map(lambda file: read_shard(repo, file), headed))
-    return Weights(repo, files, shards, index, weight_map or {})
+def read_gguf_checkpoint(repo: Repo, mode: str) -> Checkpoint:
+    gguf = read_gguf(repo, choose_gguf(repo, mode))
+    family = str(gguf.metadata.get("general.architecture"))
+    config = {name: gguf.metadata.get(f"{family}.{key}") for key, name in _GGUF_CONFIG.items()}
+    papers = repo.files(contents.matching(repo, ("README.md", *contents.LICENCES)))
+    return Checkpoint(
+        weights=Weights(repo, [gguf.file], []),
+        config={"model_type": family, **config},
+        architecture=family,
+        quantization={"quant_method": "gguf"},
+        companions={file.name: (repo, file) for file in papers},
+        tokenizer_config={},
+        gguf=gguf,
+    )
 
 
 def _find_quantization(weights: Weights, config: Config) -> dict[str, Any] | None:
@@ -113,20 +102,10 @@ def _find_quantization(weights: Weights, config: Config) -> dict[str, Any] | Non
     for name in contents.QUANTIZATION_CONFIGS:
         if name in weights.repo.names:
             return weights.repo.read_json(weights.repo.file(name))
-    for tensor in weights.tensors.values():
-        packed = tensor.leaf in ("qweight", "weight_packed")
-        if packed or (tensor.leaf == "weight" and tensor.dtype.startswith(("F8", "I8", "U8"))):
-            return {}
-    return None
+    return {} if any(tensor.is_quantized for tensor in weights.tensors.values()) else None
 
 
-def _read_adapter(adapter: Repo) -> list[File]:
-    name = next((name for name in contents.ADAPTER_WEIGHTS if name in adapter.names), None)
-    if name is None:
-        raise InputError(f"{adapter.describe(contents.ADAPTER_WEIGHTS[0])} is missing.")
-    files = adapter.files([contents.ADAPTER_CONFIG, name])
-    if name.endswith(".bin"):
-        count_pickled(adapter, files[1], None)
-    else:
-        read_shard(adapter, files[1])
-    return files
+def _read_adapter(repo: Repo, config: Config) -> Adapter:
+    if not (names := [name for name in contents.ADAPTER_WEIGHTS if name in repo.names]):
+        raise InputError(f"{repo.describe(contents.ADAPTER_WEIGHTS[0])} is missing.")
+    return Adapter(config, read_files(repo, names[:1]))

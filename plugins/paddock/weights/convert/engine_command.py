@@ -11,7 +11,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from paddock.errors import PermanentError, with_last_lines
+from paddock.errors import InputError, PermanentError, with_last_lines
 from paddock.processes.programs import environment_without_secrets, find_program, run_program
 from paddock.weights.convert.placeholders import fill, placeholders
 from paddock.weights.formats import CUSTOM_PREFIX
@@ -42,6 +42,12 @@ class EngineCommand:
         return "model" in placeholders(self.command)
 
     def filled(self, plan: WeightsPlan, model: Path | str, destination: Path | str) -> list[str]:
+        if (plan.subfolder or plan.chosen_base) and not self.needs_model:
+            raise InputError(
+                "The engine's prepare command downloads the model itself, so it would know "
+                "nothing of `subfolder` or `base_model`.",
+                "Use {model} in that command, or another engine.",
+            )
         return fill(
             self.command,
             model=model,

@@ -15,7 +15,7 @@ from paddock.weights.source import contents
 from paddock.weights.store.folder import FolderLocation
 from paddock.weights.store.manifest import Recipe
 from paddock.weights.store.scratch import scratch_folder
-from paddock.weights.store.stream import Job, stream
+from paddock.weights.store.stream import Job, copy_job, stream
 
 _PLAIN = Recipe(weight_format="safetensors", quantization_mode="none")
 
@@ -27,6 +27,10 @@ def convert(
     """Give the jobs that store the result. Without a step, the format is GGUF."""
     if isinstance(step, Path):
         yield made_jobs(step)
+        return
+    if gguf := plan.checkpoint.gguf:
+        job = replace(copy_job(plan.checkpoint.weights.repo, gguf.file), name=llamacpp.MODEL_FILE)
+        yield outputs.with_companions([job], plan.checkpoint.companions)
         return
     if step:
         step.program()
@@ -60,7 +64,7 @@ def _fetch(plan: WeightsPlan, folder: Path, settings: Settings, meter: ByteMeter
             plain = replace(plan, recipe=_PLAIN, estimated_bytes=size)
             jobs, _ = stack.enter_context(whole_model.convert(plain, settings, meter))
         else:
-            jobs = outputs.copied(checkpoint.weights)
+            jobs = outputs.unquantized(checkpoint)
         jobs = outputs.with_companions(jobs, checkpoint.companions)
         meter.start("Downloading", sum(job.source_size for job in jobs) + plan.estimated_bytes)
         stream(jobs, FolderLocation(folder), meter.advance)

@@ -6,17 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paddock.settings import Settings
+from paddock.weights.checkpoint.adapter import saved_rows
 from paddock.weights.checkpoint.architecture import with_values
-from paddock.weights.checkpoint.read import Checkpoint, read_weights
+from paddock.weights.checkpoint.read import Checkpoint
+from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.child import ask_child, require_packages
 from paddock.weights.plan import WeightsPlan, needs_loading
 from paddock.weights.progress import ByteMeter
 from paddock.weights.quantize import outputs
 from paddock.weights.quantize.recipe import to_json
 from paddock.weights.source import contents
-from paddock.weights.source.repo import FolderRepo, Repo
+from paddock.weights.source.repo import FolderRepo
 from paddock.weights.store.folder import FolderLocation
-from paddock.weights.store.reader import File
 from paddock.weights.store.scratch import scratch_folder
 from paddock.weights.store.stream import Job, literal_job, stream
 
@@ -35,9 +36,13 @@ def convert(
         _stage(checkpoint, scratch, plan.estimated_bytes, meter)
         meter.start("Quantizing" if compresses else "Converting", plan.estimated_bytes)
         log.info("Loading %s%s", plan.source, " for llmcompressor" if compresses else "")
+        adapter = checkpoint.adapter
         task = {
             "label": plan.source,
             "model": checkpoint.weights.repo.label,
+            "renamed": {} if checkpoint.weights.shards else checkpoint.weights.renamed,
+            "adapter": adapter and adapter.weights.where,
+            "vocab_size": adapter and saved_rows(adapter),
             "rewrite": needs_loading(checkpoint),
             "mode": plan.quantization_mode if compresses else None,
         }
@@ -59,24 +64,24 @@ def convert(
 def _stage(checkpoint: Checkpoint, scratch: Path, result_bytes: int, meter: ByteMeter) -> None:
     """Only chosen files get here, so the libraries never see a repo's code or its duplicates."""
     weights = checkpoint.weights
-    model_files = [*weights.files, checkpoint.companions[contents.CONFIG][1]]
-    model_files += [weights.index] if weights.index else []
-    parts: list[tuple[Repo, list[File], str]] = [(weights.repo, model_files, "model")]
-    if checkpoint.adapter:
-        parts.append((checkpoint.adapter, checkpoint.adapter_files, "adapter"))
-    size = sum(file.size for _, files, _ in parts for file in files)
-    copies = (not isinstance(weights.repo, FolderRepo)) + needs_loading(checkpoint)
+    config = checkpoint.companions[contents.CONFIG][1]
+    parts = [(weights, config, scratch / "model")]
+    if adapter := checkpoint.adapter:
+        config = adapter.weights.repo.file(contents.ADAPTER_CONFIG)
+        parts.append((adapter.weights, config, scratch / "adapter"))
+    size = sum(file.size for part, _, _ in parts for file in part.files)
+    is_local = weights.repo.local_path(weights.files[0].name) is not None
+    copies = (weights.is_repaired or not is_local) + needs_loading(checkpoint)
     FolderLocation(scratch).require_room(copies * size + result_bytes)
     meter.start("Downloading", size + result_bytes)
-    for repo, files, name in parts:
-        jobs = []
-        for file in files:
-            if isinstance(repo, FolderRepo) and not file.name.endswith(".json"):
-                (scratch / name / file.name).parent.mkdir(parents=True, exist_ok=True)
-                (scratch / name / file.name).symlink_to(repo.path / file.name)
-                meter.advance(file.size)
-            else:
-                jobs.append(outputs.loadable(repo, file))
-        stream(jobs, FolderLocation(scratch / name), meter.advance)
-    if not weights.index:
-        stream(outputs.index_jobs(weights), FolderLocation(scratch / "model"))
+    for part, config, folder in parts:
+        jobs = [outputs.loadable(part.repo, config)]
+        for job in outputs.copied(part):
+            path = part.repo.local_path(job.name) if job.verbatim else None
+            if path is None:
+                jobs.append(job)
+                continue
+            (folder / job.name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / job.name).symlink_to(path)
+            meter.advance(job.size)
+        stream(jobs, FolderLocation(folder), meter.advance)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from paddock.errors import InputError
-from paddock.weights.checkpoint.architecture import text_config
-from paddock.weights.checkpoint.read import read_weights
+from paddock.weights.checkpoint.compare_child import load_tensors
+from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.child import answer_parent
+from paddock.weights.convert.merge import merge
 from paddock.weights.quantize.recipe import SCHEMES
 from paddock.weights.quantize.selection import (
     Selection,
@@ -29,12 +30,16 @@ def run(task: dict[str, Any]) -> dict[str, Any]:
     scratch = Path.cwd()
     folder, mode = scratch / "model", task["mode"]
     answer: dict[str, Any] = {"config": {}, "ignore": []}
-    _check_files(folder, task["model"])
+    # Only pickles still have their wrong names.
+    tensors = _read_files(folder, task["model"], keep=bool(task["renamed"]))
+    tensors = {task["renamed"].get(name, name): t for name, t in tensors.items()}
     if task["rewrite"]:
-        model = _load(folder, task["model"])
-        if (scratch / "adapter").exists():
-            _check_files(scratch / "adapter", task["label"])
-            model, answer["config"] = _merge(model, scratch / "adapter", task["label"])
+        model = _load(folder, task["model"], tensors)
+        if where := task["adapter"]:
+            saved = _read_files(scratch / "adapter", task["label"], keep=True)
+            model, answer["config"] = merge(
+                model, scratch / "adapter", saved, task["vocab_size"], where
+            )
         head, embeddings = model.get_output_embeddings(), model.get_input_embeddings()
         if head.weight.data_ptr() != embeddings.weight.data_ptr():
             model.config.tie_word_embeddings = answer["config"]["tie_word_embeddings"] = False
@@ -52,10 +57,11 @@ def run(task: dict[str, Any]) -> dict[str, Any]:
     return {**answer, "folder": str(folder)}
 
 
-def _check_files(folder: Path, label: str) -> None:
-    """These faults would show later too, but under the names of the converted files."""
+def _read_files(folder: Path, label: str, *, keep: bool) -> dict[str, Any]:
+    """Check the files, whose faults would later show under the converted files' names."""
     from safetensors.torch import load_file
 
+    found: dict[str, Any] = {}
     for path in sorted([*folder.rglob("*.bin"), *folder.rglob("*.safetensors")]):
         where = f"{path.relative_to(folder)} in {label}"
         tensors = _unpickled(path, where) if path.suffix == ".bin" else load_file(path)
@@ -64,6 +70,8 @@ def _check_files(folder: Path, label: str) -> None:
             checked = wide and tensor.numel() and must_be_finite(name, tensor.ndim)
             if checked and not all(bound.isfinite() for bound in tensor.aminmax()):
                 raise not_finite(name, where)
+        found |= tensors if keep else {}
+    return found
 
 
 def _unpickled(path: Path, where: str) -> dict[str, Any]:
@@ -83,16 +91,23 @@ def _unpickled(path: Path, where: str) -> dict[str, Any]:
     return {str(name): value for name, value in found.items() if torch.is_tensor(value)}
 
 
-def _load(folder: Path, label: str) -> Any:
+def _load(folder: Path, label: str, tensors: dict[str, Any] | None = None) -> Any:
     import transformers
 
-    config = json.loads((folder / contents.CONFIG).read_bytes())
-    # The auto class would load only the language part of some multimodal models.
-    named = (config.get("architectures") or [""])[0]
-    loader = getattr(transformers, named, None) or transformers.AutoModelForCausalLM
-    model, report = loader.from_pretrained(
-        folder, dtype="auto", trust_remote_code=False, weights_only=True, output_loading_info=True
-    )
+    if tensors:
+        model, report = load_tensors(folder, tensors, dtype="auto")
+    else:
+        config = json.loads((folder / contents.CONFIG).read_bytes())
+        # The auto class would load only the language part of some multimodal models.
+        named = (config.get("architectures") or [""])[0]
+        loader = getattr(transformers, named, None) or transformers.AutoModelForCausalLM
+        model, report = loader.from_pretrained(
+            folder,
+            dtype="auto",
+            trust_remote_code=False,
+            weights_only=True,
+            output_loading_info=True,
+        )
     if missing := sorted(report["missing_keys"]):
         raise InputError(
             f"The weights in {label} lack {missing[0]} ({len(missing)} missing in all), "
@@ -101,36 +116,6 @@ def _load(folder: Path, label: str) -> Any:
     # The source's own file is what gets stored, and saving this one fails on harmless mistakes.
     model.generation_config = transformers.GenerationConfig()
     return model
-
-
-def _merge(model: Any, adapter: Path, label: str) -> tuple[Any, dict[str, Any]]:
-    """Return the merged model, and what the adapter changes in its config."""
-    from peft import LoraConfig, get_peft_model, load_peft_weights
-
-    weights = load_peft_weights(str(adapter), device="cpu")
-    where = f"{next(adapter.glob('adapter_model.*')).name} in {label}"
-    saved = {
-        name: len(tensor)
-        for name, tensor in weights.items()
-        if name.replace(".base_layer", "").endswith(("embed_tokens.weight", "lm_head.weight"))
-    }
-    size = max(saved.values(), default=None)
-    if size == text_config(model.config.to_dict()).get("vocab_size"):
-        size = None
-    if size:
-        model.resize_token_embeddings(size, mean_resizing=False)
-    config = LoraConfig.from_pretrained(str(adapter))
-    # peft imports the module that these name, and neither matters to a merge.
-    config.megatron_config = config.auto_mapping = None
-    config.inference_mode, config.lora_dropout = True, 0.0
-    try:
-        wrapped = get_peft_model(model, config)
-        unused = wrapped.load_adapter(str(adapter), "default", torch_device="cpu").unexpected_keys
-    except (ValueError, RuntimeError, KeyError) as error:
-        raise InputError(f"{where} does not fit its base model: {str(error)[:500]}") from None
-    if unused:
-        raise InputError(f"{where} does not fit its base model, which has no {unused[0]}.")
-    return wrapped.merge_and_unload(), {"vocab_size": size} if size else {}
 
 
 def _quantize_tensors(source: Path, target: Path, mode: str, selection: Selection) -> list[str]:

@@ -4,18 +4,17 @@ from collections.abc import Iterable
 
 from paddock.files import decode
 from paddock.weights.checkpoint.architecture import Config, with_values
-from paddock.weights.checkpoint.header import Tensor
-from paddock.weights.checkpoint.read import Weights
+from paddock.weights.checkpoint.read import Checkpoint
+from paddock.weights.checkpoint.weights import Weights
 from paddock.weights.quantize.fp8_cuda import choose_kernel
 from paddock.weights.quantize.recipe import quantization_config, recipe_yaml, to_json
 from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.quantize.shard import UNEDITED, Edits, shard_job
 from paddock.weights.source import contents
-from paddock.weights.source.find import Companions
+from paddock.weights.source.companions import Companions
 from paddock.weights.store.reader import File, Reader
 from paddock.weights.store.stream import Job, copy_job, literal_job
 
-_SAMPLE_BYTES = 16384
 _MODEL_DOCUMENTS = (
     contents.CONFIG,
     contents.INDEX,
@@ -42,11 +41,20 @@ def with_companions(jobs: list[Job], companions: Companions) -> list[Job]:
 
 
 def copied(weights: Weights) -> list[Job]:
-    jobs = [shard_job(weights.repo, shard, UNEDITED) for shard in weights.shards]
+    edits = Edits(dropped=weights.dropped)
+    jobs = [shard_job(weights.repo, shard, edits) for shard in weights.shards]
     jobs = jobs or [copy_job(weights.repo, file) for file in weights.files]
-    if weights.index:
+    if weights.index and not (weights.is_repaired and weights.shards):
         return [loadable(weights.repo, weights.index), *jobs]
-    return [*index_jobs(weights), *jobs]
+    return [*index_jobs(weights, edits), *jobs]
+
+
+def unquantized(checkpoint: Checkpoint) -> list[Job]:
+    jobs = copied(checkpoint.weights)
+    if not checkpoint.must_untie:
+        return jobs
+    config = with_values(checkpoint.config, {"tie_word_embeddings": False})
+    return [literal_job(contents.CONFIG, to_json(config)), *jobs]
 
 
 def quantized(weights: Weights, config: Config) -> list[Job]:
@@ -59,12 +67,12 @@ def rewritten(
     weights: Weights, config: Config, mode: str, ignore: list[str], names: Iterable[str] = ()
 ) -> list[Job]:
     """Quantize the tensors in `names`. llmcompressor's results come here for the same configs."""
-    dropped: frozenset[str] = frozenset()
+    dropped = weights.dropped
     if pair := weights.tied_pair(config):
         # Engines stumble over a second copy. A head that differs was trained on its own, and
         # transformers then keeps it, so the config is corrected for the engines that would not.
-        if _sample(weights, pair[0]) == _sample(weights, pair[1]):
-            dropped = frozenset([pair[0].name])
+        if weights.look_alike(*pair):
+            dropped |= {pair[0].name}
         else:
             config = with_values(config, {"tie_word_embeddings": False})
     edits = Edits(frozenset(names), dropped, choose_kernel()) if names else Edits(dropped=dropped)
@@ -77,17 +85,13 @@ def rewritten(
     ]
 
 
-def _sample(weights: Weights, tensor: Tensor) -> list[bytes]:
-    """The start, the middle and the end, where added tokens are. Headers precede any data."""
-    file = next(shard.file for shard in weights.shards if tensor in shard.tensors)
-    length = min(_SAMPLE_BYTES, tensor.size)
-    offsets = ((tensor.size - length) * step // 2 for step in range(3))
-    return [weights.repo.read_range(file, tensor.start + offset, length) for offset in offsets]
-
-
 def index_jobs(weights: Weights, edits: Edits = UNEDITED) -> list[Job]:
     """Loaders find any safetensors file but `model.safetensors` only through an index."""
-    if [shard.file.name for shard in weights.shards] in ([], ["model.safetensors"]):
+    if [shard.file.name for shard in weights.shards] in (
+        [],
+        [contents.ONE_FILE],
+        [contents.ADAPTER_WEIGHTS[0]],
+    ):
         return []
     placed = [(tensor, s.file.name) for s in weights.shards for tensor in edits.apply(s)]
     index = {

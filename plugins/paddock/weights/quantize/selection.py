@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from paddock.weights.checkpoint.architecture import TOWER
 from paddock.weights.checkpoint.header import Tensor
 
 FLOATS = ("BF16", "F16", "F32")
 BLOCK = 128
 
-_TOWER = re.compile(r"vision|visual|audio|speech|image|video|projector|connector|merger|resampler")
 _FULL_PRECISION = re.compile(
     r"(.*_)?(lm_head|router|gate|norm|layernorm|indexer)|(.*_)?embed.*|wte|wpe"
     # Multi-token prediction heads, which engines load by rules of their own.
@@ -36,7 +36,7 @@ class Selection:
 
 def stays_in_full_precision(module: str) -> bool:
     parts = module.split(".")
-    return any(_TOWER.search(part) or _FULL_PRECISION.fullmatch(part) for part in parts)
+    return any(TOWER.search(part) or _FULL_PRECISION.fullmatch(part) for part in parts)
 
 
 def fits(mode: str, module: str, shape: tuple[int, ...]) -> bool:
@@ -68,7 +68,7 @@ def select_matrices(tensors: Iterable[Tensor], mode: str) -> Selection:
 def ignore_list(modules: Iterable[str]) -> list[str]:
     """A tied head has no tensor, yet engines build a layer for it, so it is always listed."""
     names = sorted({*modules, "lm_head"})
-    towers = {next((p for p in name.split(".") if _TOWER.search(p)), None) for name in names}
+    towers = {next((p for p in name.split(".") if TOWER.search(p)), None) for name in names}
     # Loaders move the parts of a multimodal model under other parents, each in its own way.
     patterns = [rf"re:(.*\.)?{re.escape(tower)}(\..*)?$" for tower in sorted(filter(None, towers))]
     return [*names, *patterns, *([r"re:.*\.lm_head$"] if patterns else [])]

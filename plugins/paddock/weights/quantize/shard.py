@@ -49,7 +49,7 @@ class _Piece(NamedTuple):
 def shard_job(reader: Reader, shard: Shard, edits: Edits) -> Job:
     """A shard that no edit touches is copied byte for byte, and still checked for NaN."""
     tensors = edits.apply(shard)
-    verbatim = tensors == list(shard.tensors)
+    verbatim = tensors == list(shard.tensors) and not shard.is_renamed
     head = b"" if verbatim else encode_header(tensors)
     size = shard.file.size if verbatim else len(head) + sum(tensor.size for tensor in tensors)
     where = reader.describe(shard.file.name)

@@ -4,6 +4,7 @@ These are lists of what to take. So duplicate weights, training leftovers and co
 whatever they are called.
 """
 
+import contextlib
 import re
 from fnmatch import fnmatchcase
 
@@ -12,6 +13,7 @@ from paddock.weights.source.repo import Repo
 from paddock.weights.store.reader import stays_inside
 
 CONFIG = "config.json"
+ONE_FILE = "model.safetensors"
 INDEX = "model.safetensors.index.json"
 PICKLE_INDEX = "pytorch_model.bin.index.json"
 ADAPTER_CONFIG = "adapter_config.json"
@@ -43,14 +45,13 @@ TOKENIZER = (
 )
 CHAT_TEMPLATES = ("chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja")
 GENERATION = ("generation_config.json",)
+LICENCES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY.md")
 EXTRAS = (
     "*processor_config.json",
     *QUANTIZATION_CONFIGS,
     "recipe.yaml",
     "README.md",
-    "LICEN[CS]E*",
-    "NOTICE*",
-    "USE_POLICY.md",
+    *LICENCES,
 )
 _NOT_THE_MODEL = ("consolidated*", "adapter_*", "optimizer*", "scheduler*", "rng_state*", ".*")
 
@@ -63,35 +64,67 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(name.count("/") == p.count("/") and fnmatchcase(name, p) for p in patterns)
 
 
-def is_adapter(repo: Repo) -> bool:
-    """A repo that holds merged weights beside its adapter counts as a whole model."""
-    whole = {"model.safetensors", INDEX, "pytorch_model.bin", PICKLE_INDEX}
-    return ADAPTER_CONFIG in repo.names and not whole & repo.names
+def has_whole_weights(repo: Repo) -> bool:
+    return bool({ONE_FILE, INDEX, "pytorch_model.bin", PICKLE_INDEX} & repo.names)
+
+
+def has_model(repo: Repo) -> bool:
+    return bool({CONFIG, ADAPTER_CONFIG} & repo.names or gguf_models(repo))
+
+
+def gguf_models(repo: Repo) -> list[str]:
+    names = matching(repo, ("*.gguf",))
+    return [name for name in names if not re.search("mmproj|imatrix", name.lower())]
+
+
+def has_only_gguf(repo: Repo) -> bool:
+    others = has_whole_weights(repo) or ADAPTER_CONFIG in repo.names or _loose(repo)
+    return bool(gguf_models(repo)) and not others
+
+
+def _loose(repo: Repo) -> list[str]:
+    return [n for n in matching(repo, ("*.safetensors",)) if not _matches(n, _NOT_THE_MODEL)]
+
+
+def shards_beside_one_file(repo: Repo) -> tuple[list[str], dict[str, str]] | None:
+    """Two saves into one folder leave both. An index alone is often left too, and means nothing."""
+    if {ONE_FILE, INDEX} <= repo.names and len(matching(repo, ("*.safetensors",))) > 1:
+        with contextlib.suppress(InputError):
+            listed = _indexed(repo, INDEX, ".safetensors")
+            return listed if listed[0] != [ONE_FILE] else None
+    return None
 
 
 def find_weights(repo: Repo) -> tuple[list[str], dict[str, str] | None]:
     """The weight files that transformers would load, and the index's map if they have one."""
-    if "model.safetensors" in repo.names:
-        return ["model.safetensors"], None
+    if ONE_FILE in repo.names:
+        return [ONE_FILE], None
     if INDEX in repo.names:
         return _indexed(repo, INDEX, ".safetensors")
-    loose = [n for n in matching(repo, ("*.safetensors",)) if not _matches(n, _NOT_THE_MODEL)]
-    if loose:
+    if loose := _loose(repo):
         _require_every_shard(repo, loose)
         return loose, None
     if "pytorch_model.bin" in repo.names:
         return ["pytorch_model.bin"], None
     if PICKLE_INDEX in repo.names:
         return _indexed(repo, PICKLE_INDEX, ".bin")
-    raise no_weights(repo)
-
-
-def no_weights(repo: Repo) -> InputError:
     others = matching(repo, ("*.gguf", "*.onnx", "consolidated*", "*.pth", "*.pt", "*.h5"))
     found = f" Paddock cannot use {others[0]}." if others else ""
+    message = f"{repo.label} has no weights: neither {ONE_FILE} nor pytorch_model.bin.{found}"
+    raise no_checkpoint(repo, message)
+
+
+def no_checkpoint(repo: Repo, message: str) -> InputError:
+    marks = (f"/{CONFIG}", f"/{ADAPTER_CONFIG}", ".gguf")
+    found = {name.rpartition("/")[0] for name in repo.names_below() if name.endswith(marks)} - {""}
+    if not found:
+        return InputError(message, "Name a repo that was saved by transformers.")
+    # The shorter name first, so that checkpoint-500 comes before checkpoint-1000.
+    folders = sorted(found, key=lambda name: (len(name), name))
+    listed = ", ".join(folders if len(folders) <= 20 else [*folders[:10], "...", *folders[-10:]])
     return InputError(
-        f"{repo.label} has no weights: neither model.safetensors nor pytorch_model.bin.{found}",
-        "Name a repo that was saved by transformers.",
+        f"{message} These folders have a checkpoint: {listed}.",
+        "Name one in `subfolder` (`--subfolder`).",
     )
 
 

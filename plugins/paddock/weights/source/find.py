@@ -1,37 +1,50 @@
-"""Find the repo that a name stands for, and the files that go with its weights."""
+"""Find the model that a name stands for, and the base of an adapter."""
 
+import contextlib
 import re
-from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from paddock.errors import InputError
 from paddock.settings import Settings
 from paddock.submission.hub_url import is_hub_url, parse_hub_url
+from paddock.submission.request import NO_ADAPTER
 from paddock.weights.source import contents
+from paddock.weights.source.companions import find_companions
+from paddock.weights.source.gguf import choose_gguf, read_gguf, tokenizer_files
 from paddock.weights.source.repo import FolderRepo, Repo
+from paddock.weights.source.subfolder import Subfolder
 from paddock.weights.store.folder import FolderLocation
-from paddock.weights.store.reader import File, refuse_lfs_pointer
-from paddock.weights.store.stream import copy_job, stream
+from paddock.weights.store.stream import copy_job, literal_job, stream
 
 _REPO_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 # Older adapters name bases from before the Hub had organizations, such as `gpt2`.
 _BASE_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+_NAME_THE_BASE = "Name the base model's `org/name` in `base_model` (`--base-model`)."
 
-Companions = Mapping[str, tuple[Repo, File]]
 
-
-class Source(NamedTuple):
+@dataclass(frozen=True)
+class Source:
+    repo: Repo
+    """What was named, from its top."""
     model: Repo
+    """Where the whole weights are."""
     adapter: Repo | None = None
+    adapter_config: dict[str, Any] = field(default_factory=dict)
+    may_be_merged: bool = False
+    """The adapter lies beside the weights, and nobody has said whether they hold it."""
+    named_base: Repo | None = None
+    """The base that such an adapter names, if it is at hand."""
+    warnings: tuple[str, ...] = ()
 
 
-def parse_argument(text: str) -> tuple[str | Path, str | None]:
-    """Read what someone typed as a folder, a repo or a Hub URL. The URL may name a revision."""
+def parse_argument(text: str) -> tuple[str | Path, str | None, str | None]:
+    """Read a typed folder, repo or Hub URL. The URL may name a revision and a subfolder."""
     typed = text.strip()
     if is_hub_url(typed) or re.match("https?://", typed):
         try:
-            return parse_hub_url(typed)[:2]
+            return parse_hub_url(typed)
         except ValueError as error:
             raise InputError(f"The source {error}.") from None
     if not typed:
@@ -41,25 +54,40 @@ def parse_argument(text: str) -> tuple[str | Path, str | None]:
         exists = path.exists()
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot read {typed}: {getattr(error, 'strerror', error)}") from None
-    if exists or not _REPO_NAME.fullmatch(typed):
-        return path, None
-    return typed, None
+    is_name = _REPO_NAME.fullmatch(typed.partition("@")[0]) and not exists
+    name, _, revision = typed.partition("@")
+    return (name, revision or None, None) if is_name else (path, None, None)
 
 
-def find_source(source: str | Path, revision: str, settings: Settings) -> Source:
+def find_source(
+    name: str | Path,
+    *,
+    revision: str = "main",
+    subfolder: str | None = None,
+    base_model: str | Path | None = None,
+    settings: Settings,
+) -> Source:
     """Only a `Path` is read as a folder, so that a submission cannot name one."""
-    if isinstance(source, Path):
-        repo: Repo = FolderRepo(source)
-    elif _REPO_NAME.fullmatch(source):
-        repo = _open_named(source, revision, settings)
-    else:
-        raise InputError(f"{source!r} is not a repo's name.", "Write it as `org/name`.")
-    if not contents.is_adapter(repo):
-        return Source(repo)
-    return Source(_open_base(repo, settings, may_be_folder=isinstance(source, Path)), repo)
+    if isinstance(name, str) and not _REPO_NAME.fullmatch(name):
+        raise InputError(f"{name!r} is not a repo's name.", "Write it as `org/name`.")
+    repo = _open(name, revision, settings)
+    here = Subfolder(repo, subfolder) if subfolder else repo
+    source = _with_base(Source(repo, here), base_model, settings, isinstance(name, Path))
+    warnings = [
+        f"{each.label} has been renamed to {each.renamed_to}."
+        for each in dict.fromkeys((repo, source.model))
+        if each.renamed_to
+    ]
+    if isinstance(here, Subfolder) and here.borrows_tokenizer:
+        warnings.append(f"{here.label} has no tokenizer, so that of {repo.label} is used.")
+    return replace(source, warnings=tuple(warnings))
 
 
-def _open_named(name: str, revision: str, settings: Settings) -> Repo:
+def _open(name: str | Path, revision: str, settings: Settings) -> Repo:
+    if isinstance(name, Path):
+        return FolderRepo(name)
+    if not _BASE_NAME.fullmatch(name):
+        raise InputError(f"{name!r} is not a repo's name.", "Write it as `org/name`.")
     if settings.models_dir and (settings.models_dir / name).is_dir():
         return FolderRepo(settings.models_dir / name, name)
     from paddock.weights.source.hub import HubRepo
@@ -67,14 +95,49 @@ def _open_named(name: str, revision: str, settings: Settings) -> Repo:
     return HubRepo(name, revision)
 
 
-def _open_base(adapter: Repo, settings: Settings, *, may_be_folder: bool) -> Repo:
-    """The model that a LoRA adapter was trained on."""
+def _with_base(
+    source: Source, chosen: str | Path | None, settings: Settings, may_be_folder: bool
+) -> Source:
+    here, is_whole = source.model, contents.has_whole_weights(source.model)
+    has_tensors = not here.names.isdisjoint(contents.ADAPTER_WEIGHTS)
+    has_adapter = contents.ADAPTER_CONFIG in here.names and (has_tensors or not is_whole)
+    if chosen and not (is_whole if chosen == NO_ADAPTER else has_adapter):
+        lacks = "whole weights" if chosen == NO_ADAPTER else "adapter"
+        raise InputError(f"`base_model` is {chosen}, and {here.label} has no {lacks}.", "Drop it.")
+    if not has_adapter or chosen == NO_ADAPTER:
+        return source
+    config = _read_adapter_config(here)
+    source = replace(source, adapter=here, adapter_config=config)
+    if chosen is None and is_whole:
+        base = None
+        with contextlib.suppress(InputError):
+            base = _named_base(here, config, settings, may_be_folder)
+        is_another = base and base.label not in (source.repo.label, here.label)
+        return replace(source, may_be_merged=True, named_base=base if is_another else None)
+    if chosen is None:
+        base = _named_base(here, config, settings, may_be_folder)
+    elif isinstance(chosen, Path):
+        base = FolderRepo(chosen)
+    else:
+        name, _, revision = chosen.partition("@")
+        base = _open(name, revision or "main", settings)
+    if chosen and is_whole and base.label in (source.repo.label, here.label):
+        return source
+    if contents.ADAPTER_CONFIG in base.names and not contents.has_whole_weights(base):
+        message = f"The base of {here.label}, {base.label}, is itself an adapter."
+        raise InputError(message, _NAME_THE_BASE)
+    return replace(source, model=base)
+
+
+def _read_adapter_config(adapter: Repo) -> dict[str, Any]:
     where = adapter.describe(contents.ADAPTER_CONFIG)
     config = adapter.read_json(adapter.file(contents.ADAPTER_CONFIG))
     if (kind := config.get("peft_type", "LORA")) != "LORA":
         raise InputError(
             f"{where} has the peft_type {kind!r}, and only 'LORA' can be merged.",
-            "Merge it yourself and submit the result.",
+            f"If the weights beside it hold it already, set `base_model` to `{NO_ADAPTER}`."
+            if contents.has_whole_weights(adapter)
+            else "Merge it yourself and submit the result.",
         )
     for key, kinds in (("r", (int,)), ("lora_alpha", (int, float))):
         if key in config and type(config[key]) not in kinds:
@@ -82,70 +145,44 @@ def _open_base(adapter: Repo, settings: Settings, *, may_be_folder: bool) -> Rep
                 f"{where} gives {key} as {config[key]!r}, and peft needs a whole number.",
                 "Write it without quotes or a decimal point.",
             )
+    return config
+
+
+def _named_base(
+    adapter: Repo, config: dict[str, Any], settings: Settings, may_be_folder: bool
+) -> Repo:
+    where = adapter.describe(contents.ADAPTER_CONFIG)
     name = str(config.get("base_model_name_or_path") or "")
     if may_be_folder and name and Path(name).is_dir():
-        base: Repo = FolderRepo(Path(name))
-    elif _BASE_NAME.fullmatch(name):
-        try:
-            base = _open_named(name, str(config.get("revision") or "main"), settings)
-        except InputError as error:
-            message = f"The base model that {where} names is out of reach. {error.message}"
-            raise InputError(message, error.hint) from error
-    else:
-        raise InputError(
-            f"{where} gives {name!r} as the base model, which is not a repo.",
-            "Set base_model_name_or_path to the base model's `org/name`.",
-        )
-    if contents.is_adapter(base):
-        raise InputError(f"{where} names {name} as its base, which is itself an adapter.")
-    return base
+        return FolderRepo(Path(name))
+    if not _BASE_NAME.fullmatch(name):
+        message = f"{where} gives {name!r} as the base model, which is not a repo."
+        raise InputError(message, _NAME_THE_BASE)
+    try:
+        return _open(name, str(config.get("revision") or "main"), settings)
+    except InputError as error:
+        message = f"The base model that {where} names is out of reach. {error.message}"
+        raise InputError(message, f"{error.hint or ''} {_NAME_THE_BASE}".strip()) from error
 
 
-def find_companions(source: Source, *, extras: bool) -> Companions:
-    """The tokenizer, chat templates and generation config, each from the adapter if it has one."""
-    model, adapter = source
-    repos = [adapter, model] if adapter else [model]
-    owner = next((repo for repo in repos if contents.matching(repo, contents.VOCABULARY)), None)
-    if owner is None:
-        raise InputError(
-            f"{repos[0].label} has no tokenizer: no tokenizer.json, tokenizer.model or vocab.json.",
-            "Save the tokenizer beside the weights, with `tokenizer.save_pretrained`.",
-        )
-    # Tokenizers are often large enough for Git LFS, so a clone may hold only their pointers.
-    for file in owner.files(contents.matching(owner, contents.VOCABULARY)):
-        if not file.size:
-            raise InputError(f"{owner.describe(file.name)} is empty, so there is no tokenizer.")
-        if file.size < 256:
-            refuse_lfs_pointer(owner.read_range(file, 0, file.size), owner.describe(file.name))
-    chosen = dict.fromkeys(contents.matching(owner, contents.TOKENIZER), owner)
-    if adapter and "tokenizer_config.json" in adapter.names:
-        chosen["tokenizer_config.json"] = adapter
-    groups = [contents.CHAT_TEMPLATES, contents.GENERATION]
-    for patterns in groups:
-        for repo in repos:
-            names = contents.matching(repo, patterns)
-            chosen.update(dict.fromkeys(names, repo))
-            # The base's template file would win over a template in the adapter's config.
-            inline = patterns is contents.CHAT_TEMPLATES and repo is adapter
-            if names or (inline and _has_inline_template(repo)):
-                break
-    for repo in reversed(repos if extras else []):
-        chosen.update(dict.fromkeys(contents.matching(repo, contents.EXTRAS), repo))
-    if contents.CONFIG in model.names:
-        chosen[contents.CONFIG] = model
-    return {
-        file.name: (repo, file)
-        for repo in repos
-        for file in repo.files(sorted(name for name in chosen if chosen[name] is repo))
-    }
-
-
-def _has_inline_template(repo: Repo) -> bool:
-    name = "tokenizer_config.json"
-    return name in repo.names and bool(repo.read_json(repo.file(name)).get("chat_template"))
-
-
-def fetch_tokenizer(source: str | Path, folder: Path, *, revision: str, settings: Settings) -> None:
+def fetch_tokenizer(
+    name: str | Path,
+    folder: Path,
+    *,
+    revision: str,
+    subfolder: str | None = None,
+    base_model: str | None = None,
+    settings: Settings,
+) -> None:
     """Copy what it takes to format and count a prompt into `folder`, and no weights."""
-    companions = find_companions(find_source(source, revision, settings), extras=False)
-    stream([copy_job(*entry) for entry in companions.values()], FolderLocation(folder))
+    source = find_source(
+        name, revision=revision, subfolder=subfolder, base_model=base_model, settings=settings
+    )
+    if contents.has_only_gguf(model := source.model):
+        gguf = read_gguf(model, choose_gguf(model, "auto"))
+        files = tokenizer_files(gguf, model.describe(gguf.file.name))
+        jobs = [literal_job(*entry) for entry in files.items()]
+    else:
+        companions = find_companions(model, source.adapter, extras=False)
+        jobs = [copy_job(*entry) for entry in companions.values()]
+    stream(jobs, FolderLocation(folder))

@@ -73,7 +73,6 @@ class HubRepo(Repo):
         # The Hub redirects an old name, and the listing then has the new one.
         if listing.id.lower() != name.lower():
             self.renamed_to = listing.id
-            log.warning("%s has been renamed to %s", name, listing.id)
         self._entries = {entry.rfilename: entry for entry in listing.siblings or []}
         self.names = frozenset(self._entries)
 

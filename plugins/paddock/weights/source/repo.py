@@ -1,5 +1,6 @@
 """A model's files at one fixed state, and the folder kind of that."""
 
+import itertools
 import os
 import threading
 from abc import abstractmethod
@@ -21,6 +22,16 @@ class Repo(Reader):
 
     def file(self, name: str) -> File:
         return self.files([name])[0]
+
+    def names_in(self, folder: str) -> list[str]:
+        return [n.removeprefix(f"{folder}/") for n in self.names if n.startswith(f"{folder}/")]
+
+    def names_below(self) -> Iterable[str]:
+        """Files at any depth that a checkpoint is likely to have."""
+        return self.names
+
+    def local_path(self, name: str) -> Path | None:
+        return None
 
 
 def local_threads() -> int:
@@ -52,14 +63,25 @@ class FolderRepo(Repo):
         self.path = path.resolve()
         self.label = label or str(self.path)
         self.parallel_reads = local_threads()
+        self.names = frozenset(self.names_in("."))
+
+    def names_in(self, folder: str) -> list[str]:
+        path = self.path / folder
         try:
             # One level down holds extra chat templates, and the shards of a few checkpoints.
-            found = [*self.path.iterdir(), *self.path.glob("[!.]*/*")]
+            found = [*path.iterdir(), *path.glob("[!.]*/*")] if path.is_dir() else []
         except OSError as error:
             raise InputError(f"Cannot list {path}: {error.strerror}.") from error
-        self.names = frozenset(
-            entry.relative_to(self.path).as_posix() for entry in found if not entry.is_dir()
-        )
+        return [entry.relative_to(path).as_posix() for entry in found if not entry.is_dir()]
+
+    def names_below(self) -> Iterable[str]:
+        # Someone may have named their whole home, so the search is bounded.
+        for parent, folders, files in itertools.islice(os.walk(self.path), 2000):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            yield from (Path(parent, name).relative_to(self.path).as_posix() for name in files)
+
+    def local_path(self, name: str) -> Path:
+        return self.path / name
 
     def files(self, names: Iterable[str]) -> list[File]:
         return [self._stat(name) for name in names]
