@@ -60,6 +60,7 @@ def test_a_gguf_repo_is_stored_as_it_is_with_its_own_tokenizer(
 ):
     put_on_path(monkeypatch)
     source, repo = convertible_model(tmp_path / "source", smollm), tmp_path / "repo"
+    (source / "chat_template.jinja").unlink()
     converting = make_plan(source, weight_format="gguf", settings=Settings())
     prepare(converting, open_location(str(tmp_path / "made")), settings=Settings())
     repo.mkdir()

@@ -60,6 +60,8 @@ REPAIRS = {
     "compiled DDP": rename(lambda name: f"_orig_mod.module.{name}"),
     "peft": rename(lambda name: f"base_model.model.{name}"),
     "Lightning": rename(lambda name: f"model.{name}"),
+    "own wrapper": rename(lambda name: f"policy.{name}"),
+    "multimodal parent": rename(lambda name: name.replace("model.", "model.language_model.")),
     "no prefix": rename(lambda name: name.removeprefix("model.")),
     "value head": add("v_head.summary.weight", (1, 64)),
 }
@@ -104,7 +106,7 @@ REFUSALS = {
     "unknown bias": (add("model.layers.0.self_attn.q_proj.bias"), "q_proj.bias.* no place"),
     "unmerged": (add("model.layers.0.mlp.up_proj.lora_A.default.weight"), "without a merge"),
     "two saves": (add(f"_orig_mod.{UP}"), f"holds both {UP} and _orig_mod"),
-    "unknown prefix": (rename(lambda name: f"net.{name}"), "lacks .* It holds net.lm_head"),
+    "other names": (rename(lambda name: name.replace("mlp", "ffn")), "lacks .* It holds .*ffn"),
 }
 
 
@@ -127,6 +129,7 @@ def test_a_misfit_is_refused_from_the_headers(hub, model, plan, fault):
         ("model.layers.2.eh_proj.weight", False),
         ("vision_tower.layers.0.norm.weight", True),
         ("score.weight", True),
+        ("model.layers.0.self_attn.causal_mask", True),
     ],
 )
 def test_tensors_that_leave_the_model_as_it_is_are_let_through(model, plan, name, warns):

@@ -53,9 +53,9 @@ def changes_shared_weights(checkpoint: Checkpoint) -> bool:
     return repeats or (on_tables and ties_embeddings(checkpoint.config))
 
 
-def no_change(where: str) -> InputError:
+def no_change(where: str, why: str = "changes nothing") -> InputError:
     return InputError(
-        f"The adapter {where} changes nothing, so its base model would be ranked under its name.",
+        f"{where} {why}, so the base model would be ranked under the adapter's name.",
         "It was saved untrained, or without gathering its weights from ZeRO-3 or FSDP.",
     )
 
@@ -63,7 +63,7 @@ def no_change(where: str) -> InputError:
 def check_adapter_alone(adapter: Adapter) -> None:
     weights = adapter.weights
     if not weights.tensors:
-        raise no_change(f"{weights.where} holds no tensors. It")
+        raise no_change(weights.where, "holds no tensors and changes nothing")
     refuse_hollow(weights)
     if adapter.config.get("alora_invocation_tokens"):
         raise InputError(f"{weights.where} is an aLoRA, which acts on some tokens only.", _MERGE_IT)

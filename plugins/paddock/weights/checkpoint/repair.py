@@ -18,6 +18,7 @@ from paddock.weights.checkpoint.weights import Weights
 _WRAPPER = re.compile(r"(?<![^.])(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
 # DistributedDataParallel and DeepSpeed, Lightning, peft, and TRL's value-head model.
 _PREFIX = re.compile(r"^((module|_forward_module|base_model\.model|pretrained_model)\.)+")
+_FIRST_NORM = "layers.0.input_layernorm.weight"
 _VALUE_HEAD = "v_head."
 
 
@@ -47,18 +48,25 @@ def repair(checkpoint: Checkpoint, warn: Callable[[str], None]) -> Checkpoint:
 
 def _right_names(checkpoint: Checkpoint) -> dict[str, str]:
     names = {name: unwrapped(name) for name in checkpoint.weights.tensors}
-    is_known = families.is_known(checkpoint.config)
-    if is_known and f"model.{families.EMBEDDINGS}" in names.values():
-        # A trainer's own module kept the whole model as `self.model`.
-        names = {old: new.removeprefix("model.") for old, new in names.items()}
-    elif is_known and families.EMBEDDINGS.removeprefix("model.") in names.values():
-        outside = (families.HEAD, _VALUE_HEAD, "model.")
-        names = {o: n if n.startswith(outside) else f"model.{n}" for o, n in names.items()}
+    if not families.is_known(checkpoint.config):
+        return names
+    # Whatever held the model, such as a trainer's module or a multimodal parent, shows here.
+    bodies = [
+        name.removesuffix(_FIRST_NORM) for name in names.values() if name.endswith(_FIRST_NORM)
+    ]
+    if len(bodies) == 1 and bodies != ["model."]:
+        names = {old: _rehomed(new, bodies[0]) for old, new in names.items()}
     has_embeddings = any(name.startswith("model.embed_tokens.") for name in names.values())
-    if is_known and ties_embeddings(checkpoint.config) and not has_embeddings:
+    if ties_embeddings(checkpoint.config) and not has_embeddings:
         # Of two tied tensors, safetensors keeps whichever name sorts first.
         names = {o: families.EMBEDDINGS if n == families.HEAD else n for o, n in names.items()}
     return names
+
+
+def _rehomed(name: str, body: str) -> str:
+    if head := re.search(r"\b(lm|v)_head\..*", name):
+        return head[0]
+    return f"model.{name.removeprefix(body)}" if name.startswith(body) else name
 
 
 def _renamed(weights: Weights, names: dict[str, str]) -> Weights:

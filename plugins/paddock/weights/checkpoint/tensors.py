@@ -30,7 +30,9 @@ def check_tensors(checkpoint: Checkpoint, cache: Path, warn: Callable[[str], Non
             "Save `model.merge_and_unload()`, or the adapter alone with `save_pretrained`.",
         )
     shapes, packed = _unpacked(weights.tensors)
-    _check_experts(shapes, weights.where)
+    # LongCat has experts that compute nothing, and lack a matrix.
+    if not checkpoint.config.get("zero_expert_num"):
+        _check_experts(shapes, weights.where)
     try:
         found = compare(checkpoint, shapes, cache)
     except NotComparedError as why:
@@ -82,7 +84,8 @@ def _unpacked(tensors: Mapping[str, Tensor]) -> tuple[Shapes, set[str]]:
 
 def _check_experts(shapes: Shapes, where: str) -> None:
     """transformers would notice a gap only once it has joined them, and lost their names."""
-    numbers, parts = defaultdict(set), defaultdict(set)
+    numbers: dict[str, set[int]] = defaultdict(set)
+    parts: dict[str, set[str]] = defaultdict(set)
     for found in filter(None, map(_EXPERT.fullmatch, shapes)):
         numbers[found[1]].add(int(found[2]))
         parts[found[1]] |= {found[3]} if found[3].endswith("weight") else set()
@@ -160,12 +163,14 @@ def _refuse_unexpected(
     layers = layer_count(checkpoint.config) or 0
     drafts = text_config(checkpoint.config).get("num_nextn_predict_layers")
     drafting = range(layers, layers + (drafts if type(drafts) is int else 0))
-    inside, outside = [], []
+    inside: list[str] = []
+    outside: list[str] = []
     for name in found.unexpected:
         layer = _LAYER.search(name)
         # Multi-token prediction, which engines load by rules of their own.
         if not (re.search(r"(^|\.)mtp", name) or (layer and int(layer[1]) in drafting)):
-            (inside if layer and not TOWER.search(name) else outside).append(name)
+            is_trained = name.endswith((".weight", ".bias")) and not TOWER.search(name)
+            (inside if layer and is_trained else outside).append(name)
     where = checkpoint.weights.where
     if inside:
         raise InputError(

@@ -197,7 +197,7 @@ class HubRepo(Repo):
     ) -> T:
         """`name` is the file that is asked for, or None for the listing."""
         what, stop = self.describe(name) if name else self.label, stop or threading.Event()
-        growing = tenacity.wait_exponential_jitter(multiplier=FIRST_PAUSE, jitter=FIRST_PAUSE)
+        growing = tenacity.wait_exponential(FIRST_PAUSE) + tenacity.wait_random(0, FIRST_PAUSE)
 
         def cause(state: tenacity.RetryCallState) -> TransientError:
             return cast(TransientError, state.outcome and state.outcome.exception())
@@ -213,7 +213,7 @@ class HubRepo(Repo):
             reraise=True,
         )
         try:
-            return retrying(self._explained, name, action)
+            return retrying(lambda: self._explained(name, action))
         except TransientError as error:
             raise PaddockError(
                 f"Cannot read {what} from {self._hub.host} after {ATTEMPTS} tries: {error}.",
