@@ -52,6 +52,16 @@ client = boto3.client("s3")
 for path in pathlib.Path(sys.argv[1]).iterdir():
     client.upload_file(str(path), "ready", f"alone/{path.name}")
 """
+# All that comes before the first weight: loading the checks, reading the headers, judging them.
+PLAN = """
+import pathlib, sys, time
+import paddock.submission.request
+from paddock.settings import Settings
+start = time.perf_counter()
+from paddock.weights.plan import make_plan
+make_plan(pathlib.Path(sys.argv[1]), settings=Settings())
+print(time.perf_counter() - start)
+"""
 
 
 def cache_hit(*command, env=None):
@@ -80,7 +90,9 @@ def folder_to_folder(model, work):
             shutil.rmtree(work / "out")
     ours, oneshot, free, copy, synced = [show(name, *runs[name]).seconds for name in ways]
     measure(*PREPARE, model, work / "out")
+    plan = sorted(measure(*PYTHON, PLAN, model).report for _ in range(ROUNDS))[ROUNDS // 2]
     return [
+        ratio("share that the checks add", plan / (ours - plan), high=0.1),
         ratio("times as fast as oneshot", oneshot / ours, low=3.5),
         ratio("times as fast as model_free_ptq", free / ours, low=3.5),
         ratio("times the time of cp", ours / copy),

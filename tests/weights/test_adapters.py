@@ -127,6 +127,18 @@ def test_where_that_cannot_be_told_base_model_chooses(tmp_path, hub, plan, share
     assert plan("org/both", base_model="org/both").base_model == "org/both"
 
 
+def test_a_copy_of_merged_weights_is_no_proof_that_they_are_the_base(tmp_path, hub, plan):
+    hub.add("org/copy", both := beside(tmp_path, "org/copy", share=1))
+
+    assert plan(both).checkpoint.adapter is None
+
+
+def test_a_useless_adapter_beside_weights_says_how_to_leave_it_out(tmp_path, plan):
+    with pytest.raises(InputError, match="changes nothing") as refusal:
+        plan(beside(tmp_path, "/scratch/gone", share=0, spread=0))
+    assert "`base_model` to `none`" in refusal.value.hint
+
+
 TABLES = ["embed_tokens", "lm_head"]
 OPTIONS = {
     "tied head": {"target_modules": ["q_proj", "lm_head"]},

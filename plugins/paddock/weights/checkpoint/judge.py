@@ -23,7 +23,13 @@ def judge(checkpoint: Checkpoint, source: Source, cache: Path, warn: Warn) -> Ch
     _check_files(checkpoint.weights, warn)
     checkpoint = repair(checkpoint, warn)
     if adapter := checkpoint.adapter:
-        check_adapter_alone(adapter)
+        try:
+            check_adapter_alone(adapter)
+        except InputError as error:
+            if not source.may_be_merged:
+                raise
+            hint = f"To use the weights beside it as they are, set `base_model` to `{NO_ADAPTER}`."
+            raise InputError(error.message, f"{error.hint} {hint}") from None
         if source.may_be_merged and _holds_already(checkpoint.weights, adapter, source, warn):
             checkpoint = replace(checkpoint, adapter=None)
     if adapter := checkpoint.adapter:

@@ -112,7 +112,8 @@ def _with_base(
         base = None
         with contextlib.suppress(InputError):
             base = _named_base(here, config, settings, may_be_folder)
-        is_another = base and base.label not in (source.repo.label, here.label)
+        # One with an adapter of its own may be these very weights, and would prove nothing.
+        is_another = base and contents.ADAPTER_CONFIG not in base.names
         return replace(source, may_be_merged=True, named_base=base if is_another else None)
     if chosen is None:
         base = _named_base(here, config, settings, may_be_folder)
