@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 from typing import BinaryIO, cast
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
@@ -124,6 +125,8 @@ def _streamed(artifact: Location, file: File) -> CommitOperationAdd:
 def _push(
     name: str, repo: HubRepo | None, artifact: Location, manifest: Manifest, stale: set[str]
 ) -> None:
+    # Left to itself, Xet keeps adding uploads of 64 MB each, and so takes gigabytes of memory.
+    os.environ.setdefault("HF_XET_FIXED_UPLOAD_CONCURRENCY", "4")
     api = HfApi(endpoint=endpoint())
     try:
         if repo is None:
