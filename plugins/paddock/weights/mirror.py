@@ -1,23 +1,24 @@
 """Private copies of quantized artifacts on the Hub, which outlive the store's."""
 
-import contextlib
 import hashlib
 import logging
-from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING
+import os
+from typing import BinaryIO, cast
+
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub.errors import HfHubHTTPError
+from huggingface_hub.lfs import UploadInfo
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
-from paddock.weights.convert.engine_command import is_declared
+from paddock.weights.formats import is_custom
 from paddock.weights.plan import WeightsPlan
-from paddock.weights.store.folder import FolderLocation
+from paddock.weights.source.hub import HubRepo, endpoint
+from paddock.weights.source.hub_refusals import RepoUnavailableError
+from paddock.weights.source.range_file import RangeFile
 from paddock.weights.store.location import Location
 from paddock.weights.store.manifest import MANIFEST, Manifest, parse_manifest, read_manifest
 from paddock.weights.store.reader import File
-
-if TYPE_CHECKING:
-    from paddock.weights.source.hub import HubRepo
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +32,14 @@ def mirror_name(org: str, source: str, mode: str) -> str:
     return f"{org}/{stem[: _LONGEST_NAME - len(suffix)].rstrip('-.')}{suffix}"
 
 
-def _read_mirror(name: str) -> "tuple[HubRepo | None, Manifest | None]":
-    from paddock.weights.source.hub import HubRepo
-    from paddock.weights.source.hub_refusals import RepoUnavailableError
-
+def _read_mirror(name: str) -> tuple[HubRepo | None, Manifest | None]:
     try:
         repo = HubRepo(name)
     except RepoUnavailableError:
+        return None, None
+    if repo.renamed_to:
+        # Whoever moved it wants to keep it, and its new owner need not be ours.
+        log.info("%s is now %s, which is no longer a mirror", name, repo.renamed_to)
         return None, None
     if MANIFEST not in repo.names:
         return repo, None
@@ -45,11 +47,11 @@ def _read_mirror(name: str) -> "tuple[HubRepo | None, Manifest | None]":
     return repo, parse_manifest(repo.read_range(file, 0, file.size), repo.describe(MANIFEST))
 
 
-def find_mirrored(plan: WeightsPlan, settings: Settings) -> "tuple[HubRepo, Manifest] | None":
+def find_mirrored(plan: WeightsPlan, settings: Settings) -> tuple[HubRepo, Manifest] | None:
     """A mirror of exactly this plan. Any doubt only means that the work is done afresh."""
     if not settings.mirror_org or plan.commit is None or plan.quantization_mode == "none":
         return None
-    if is_declared(plan.recipe.weight_format):
+    if is_custom(plan.recipe.weight_format):
         return None
     name = mirror_name(settings.mirror_org, plan.source, plan.quantization_mode)
     try:
@@ -68,7 +70,7 @@ def find_mirrored(plan: WeightsPlan, settings: Settings) -> "tuple[HubRepo, Mani
     return None
 
 
-def _is_intact(repo: "HubRepo", manifest: Manifest) -> bool:
+def _is_intact(repo: HubRepo, manifest: Manifest) -> bool:
     def sha256(file: File) -> str:
         # The Hub lists a SHA-256 only for large files.
         return file.sha256 or hashlib.sha256(repo.read_range(file, 0, file.size)).hexdigest()
@@ -89,7 +91,7 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
     manifest = read_manifest(artifact)
     if manifest is None:
         raise PermanentError(f"{artifact.uri} holds no complete artifact to publish.")
-    if manifest.quantization_mode == "none" or is_declared(manifest.recipe.weight_format):
+    if manifest.quantization_mode == "none" or is_custom(manifest.recipe.weight_format):
         log.info("Not publishing %s: Paddock did not quantize it", manifest.source)
         return None
     name = mirror_name(settings.mirror_org, manifest.source, manifest.quantization_mode)
@@ -105,33 +107,26 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
             "so it was left as it is.",
             "Rename that repo, or set PADDOCK_MIRROR_ORG to another organization.",
         )
-    with _on_disk(artifact, settings) as folder:
-        stale = set(theirs.files) & repo.names if repo and theirs else set()
-        _push(name, repo, folder, manifest, stale - set(manifest.files))
+    stale = set(theirs.files) & repo.names if repo and theirs else set()
+    _push(name, repo, artifact, manifest, stale - set(manifest.files))
     log.info("Published %s", name)
     return name
 
 
-@contextlib.contextmanager
-def _on_disk(artifact: Location, settings: Settings) -> Iterator[Path]:
-    from paddock.weights.store.scratch import scratch_folder
-
-    if isinstance(artifact, FolderLocation):
-        yield artifact.path
-        return
-    with scratch_folder(settings) as folder:
-        artifact.download(folder)
-        yield folder
+def _streamed(artifact: Location, file: File) -> CommitOperationAdd:
+    # Given the file at once, the constructor would read all of it for a hash that is known.
+    addition = CommitOperationAdd(file.name, b"")
+    addition.path_or_fileobj = cast(BinaryIO, RangeFile(artifact, file))
+    sample = artifact.read_range(file, 0, 512)
+    addition.upload_info = UploadInfo(file.size, sample, bytes.fromhex(str(file.sha256)))
+    return addition
 
 
 def _push(
-    name: str, repo: "HubRepo | None", folder: Path, manifest: Manifest, stale: set[str]
+    name: str, repo: HubRepo | None, artifact: Location, manifest: Manifest, stale: set[str]
 ) -> None:
-    from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
-    from huggingface_hub.errors import HfHubHTTPError
-
-    from paddock.weights.source.hub import endpoint
-
+    # Left to itself, Xet keeps adding uploads of 64 MB each, and so takes gigabytes of memory.
+    os.environ.setdefault("HF_XET_FIXED_UPLOAD_CONCURRENCY", "4")
     api = HfApi(endpoint=endpoint())
     try:
         if repo is None:
@@ -140,7 +135,8 @@ def _push(
         api.create_commit(
             name,
             [
-                *(CommitOperationAdd(file, folder / file) for file in (*manifest.files, MANIFEST)),
+                *(_streamed(artifact, file) for file in manifest.listing()),
+                CommitOperationAdd(MANIFEST, manifest.model_dump_json(indent=2).encode()),
                 *(CommitOperationDelete(file) for file in sorted(stale)),
             ],
             commit_message=f"Quantize {manifest.source} to {manifest.quantization_mode}",
@@ -154,6 +150,9 @@ def _push(
             raise PermanentError(message, hint) from None
         raise PaddockError(message) from None
     except Exception as error:
+        for cause in (error, error.__cause__):
+            if isinstance(cause, PaddockError):
+                raise cause from None
         if str(error).startswith("Invalid metadata in README.md"):
             hint = "Correct the source's model card, and resubmit it."
             raise PermanentError(f"The Hub refused {name}: {error}", hint) from None
