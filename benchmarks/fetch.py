@@ -123,14 +123,16 @@ def compare(server, folder, gigabytes, rounds):
             runs[name].append(run(*contender))
 
     met = []
-    for index, until in enumerate(("the process ends", "the files are on the disk")):
+    # Only the second compares like with like, since a peer ends with its writes still in memory.
+    ends = (("the process ends", None), ("the files are on the disk", 0.9))
+    for index, (until, low) in enumerate(ends):
         print(f"{weights_in(large) / 1e9:.1f} GB in {SHARDS} files, until {until}")
         seconds = {
             name: show(name, *(pair[index] for pair in pairs)).seconds
             for name, pairs in runs.items()
         }
         ours = seconds.pop(PADDOCK)
-        met.append(ratio("speed against the fastest peer", min(seconds.values()) / ours, low=0.9))
+        met.append(ratio("speed against the fastest peer", min(seconds.values()) / ours, low=low))
     print(f"{weights_in(small) / 1e9:.1f} GB")
     show(PADDOCK, *small_runs)
     peak = max(run.peak_bytes for run in (*small_runs, *(pair[0] for pair in runs[PADDOCK])))

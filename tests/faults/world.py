@@ -49,7 +49,7 @@ import os, sys
 if "scheduler" in sys.argv:
     import airflow.providers.amazon.aws.hooks.s3, psycopg
     import paddock.airflow.operators, paddock.lifecycle.checking, paddock.lifecycle.uploading
-    import paddock.lifecycle.sweep.steps, paddock.weights.convert.foreign
+    import paddock.lifecycle.sweep.steps, paddock.weights.convert.engine_format
 
     if os.environ.get("PADDOCK_PLATFORM") == "kubernetes":
         import paddock.airflow.pods

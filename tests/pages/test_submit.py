@@ -9,7 +9,7 @@ from paddock.gateway.airflow_api import AirflowError
 from paddock.gateway.pages import form, preview
 from paddock.submission.request import parse_request
 from tests.pages.reading import browsing, filled_in, parse, texts
-from tests.support.models import write_model
+from tests.support.models import rewrite_tensors, write_model
 
 ANY = st.characters(exclude_categories=["Cs"], exclude_characters="\0")
 TEXT = st.text(st.sampled_from("\\nu0\n\r\t \"'") | ANY)
@@ -117,6 +117,16 @@ def test_the_preview_says_when_it_cannot_get_the_tokenizer(gateway, tmp_path):
     assert "acme/late" in texts(page, "#preview .notice")[0]
     write_model(tmp_path / "models" / "acme/late")
     assert parse(post(client, "/submit/preview", model_repo="acme/late")).select(".prompt")
+
+
+def test_the_preview_shows_what_would_become_of_the_weights(gateway, tmp_path):
+    client = browsing(gateway)
+    write_model(tmp_path / "models/acme/run/sound")
+    folder = write_model(tmp_path / "models/acme/run/headless")
+    rewrite_tensors(folder, lambda tensor: [tensor] * ("lm_head" not in tensor.name))
+    for subfolder, shown in (("sound", "LlamaForCausalLM"), ("headless", "lacks lm_head")):
+        page = parse(post(client, "/submit/preview", model_repo="acme/run", subfolder=subfolder))
+        assert shown in texts(page, "#weights")[0]
 
 
 def test_only_a_few_tokenizers_are_kept(gateway, monkeypatch):

@@ -9,8 +9,10 @@ from paddock.platforms.kubernetes.patches import read_patch
 from paddock.platforms.kubernetes.platform import MODES
 from paddock.platforms.kubernetes.prepare_pod import Upload, prepare_pod
 from paddock.settings import load_settings
+from paddock.weights.plan import make_plan
 from paddock.weights.store.cache import entry_path
 from tests.support.kserve import predictor_pod_spec
+from tests.support.models import write_model
 from tests.support.pod_process import expand
 
 MODE = "serving.kserve.io/deploymentMode"
@@ -225,6 +227,19 @@ def test_the_prepare_pod_follows_the_settings_and_holds_no_secret(monkeypatch):
     assert (spec["serviceAccountName"], spec["activeDeadlineSeconds"]) == ("writer", 77)
     assert "must-never-leak" not in json.dumps(manifest)
     assert "nvidia.com/gpu" not in json.dumps(pod(quantizes=False))
+
+
+@pytest.mark.parametrize(
+    ("mode", "volume", "wanted"),
+    [("fp8", {}, None), ("fp8_block", {}, "1Gi"), ("fp8_block", {"emptyDir": None}, None)],
+)
+def test_a_prepare_pod_requests_the_disk_that_its_work_takes(tmp_path, mode, volume, wanted):
+    folder = write_model(tmp_path / "model", hidden_size=256, intermediate_size=256)
+    plan = make_plan(folder, mode=mode, settings=load_settings())
+    upload = Upload("m", "ours", 1, PrepareSpec("image"), [], quantizes=True, plan=plan)
+    patch = {"spec": {"volumes": [{"name": "scratch", **volume}]}}
+    (container,) = prepare_pod(upload, load_settings(), patch)["spec"]["containers"]
+    assert container["resources"]["requests"].get("ephemeral-storage") == wanted
 
 
 @pytest.mark.parametrize(

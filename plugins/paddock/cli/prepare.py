@@ -14,15 +14,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from paddock.cli.output import JsonFlag, err, out, print_json
-from paddock.errors import InputError, PaddockError, PermanentError
+from paddock.cli.result_file import RESULT_BYTES, failure_reported
+from paddock.errors import InputError
 
 if TYPE_CHECKING:
     from paddock.settings import Settings
     from paddock.weights.plan import WeightsPlan
-
-# Kubernetes keeps this much of a pod's termination message.
-_RESULT_BYTES = 4096
-
 
 SourceArgument = Annotated[
     str, typer.Argument(help="A Hub repo (org/name or its URL), or a folder.")
@@ -67,7 +64,7 @@ def prepare(
     started = time.monotonic()
     # Ending by an exception lets open uploads be aborted when a pod is deleted.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    with _failure_reported(result_file):
+    with failure_reported(result_file):
         from paddock.settings import load_settings
         from paddock.weights.prepare import prepare as carry_out
         from paddock.weights.store.location import open_location
@@ -104,7 +101,7 @@ def prepare(
             )
     result = {**prepared.model_dump(), "seconds": round(time.monotonic() - started, 3)}
     if result_file:
-        fits = len(json.dumps(result)) < _RESULT_BYTES
+        fits = len(json.dumps(result)) < RESULT_BYTES
         result_file.write_text(json.dumps(result if fits else {**result, "warnings": []}))
     if as_json:
         print_json(result)
@@ -171,32 +168,6 @@ def _format(name: str, mode: str, settings: "Settings") -> str:
             f"Choose one of: {', '.join(engine.quantization_modes)}.",
         )
     return engine.weight_format
-
-
-@contextlib.contextmanager
-def _failure_reported(result_file: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if result_file:
-            # The error on its way up matters more than a failure to write it down.
-            with contextlib.suppress(OSError):
-                result_file.write_text(_error_document(error))
-        raise
-
-
-def _error_document(error: Exception) -> str:
-    known = error if isinstance(error, PaddockError) else PaddockError(repr(error))
-    limit = _RESULT_BYTES
-    while True:
-        fields = {
-            "message": known.message[:limit],
-            "hint": known.hint and known.hint[:limit],
-            "permanent": isinstance(error, PermanentError),
-        }
-        if len(document := json.dumps({"error": fields})) < _RESULT_BYTES:
-            return document
-        limit = limit * 3 // 4
 
 
 @contextlib.contextmanager

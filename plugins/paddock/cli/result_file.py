@@ -8,7 +8,7 @@ from pathlib import Path
 from paddock.errors import PaddockError, PermanentError
 
 # Kubernetes keeps this much of a pod's termination message.
-_RESULT_BYTES = 4096
+RESULT_BYTES = 4096
 
 
 @contextlib.contextmanager
@@ -25,13 +25,13 @@ def failure_reported(result_file: Path | None) -> Iterator[None]:
 
 def _error_document(error: Exception) -> str:
     known = error if isinstance(error, PaddockError) else PaddockError(repr(error))
-    limit = _RESULT_BYTES
+    limit = RESULT_BYTES
     while True:
         fields = {
             "message": known.message[:limit],
             "hint": known.hint and known.hint[:limit],
             "permanent": isinstance(error, PermanentError),
         }
-        if len(document := json.dumps({"error": fields})) < _RESULT_BYTES:
+        if len(document := json.dumps({"error": fields})) < RESULT_BYTES:
             return document
         limit = limit * 3 // 4

@@ -5,7 +5,7 @@ from typing import Any
 
 from paddock.engines.shape import Shape
 from paddock.weights.checkpoint.header import Tensor
-from paddock.weights.quantize.layout import BLOCK
+from paddock.weights.quantize.selection import BLOCK
 
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts")
 

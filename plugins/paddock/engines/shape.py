@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from paddock.weights.checkpoint.architecture import Config, _defaults, text_config
+from paddock.weights.checkpoint.architecture import Config, default_config, text_config
 
 # Configs from before `layer_types` say only that every so many layers attend to everything.
 _FULL_EVERY = {"gemma2": 2, "gemma3_text": 6, "cohere2": 4, "qwen3_next": 4, "qwen3_5_text": 4}
@@ -27,7 +27,7 @@ class Shape:
     def __init__(self, config: Config) -> None:
         text = text_config(config)
         self._type = str(text.get("model_type"))
-        self._values = {**_defaults(self._type), **text}
+        self._values = {**default_config(self._type), **text}
         self.heads = self.count("num_attention_heads", "n_head", "n_heads")
         self.hidden = self.count("hidden_size", "n_embd")
         self.head_size = self.count("head_dim", "attention_head_dim") or (

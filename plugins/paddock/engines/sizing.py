@@ -6,7 +6,7 @@ from typing import Any, Self
 from paddock.errors import InputError
 from paddock.settings import Settings
 from paddock.submission.request import Request
-from paddock.weights.quantize.layout import BLOCK
+from paddock.weights.quantize.selection import BLOCK
 
 GIB = 2**30
 # The rest of a GPU goes to the driver, activations and CUDA graphs.

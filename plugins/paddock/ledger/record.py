@@ -44,6 +44,7 @@ class Record(BaseModel, protected_namespaces=()):
     progress: Json | None
     waiting_for: str | None
     error: Json | None
+    warnings: list[str] = []
     artifact: Json | None
     has_service: bool
     stress: Json | None
@@ -93,6 +94,7 @@ def build_record(
         "model_group": submission.model_repo[:24],
         "model_architecture": checkpoint.get("architecture"),
         "model_num_parameters": parameters,
+        "warnings": checkpoint.get("warnings", []),
         "model_size": model_size(parameters) if parameters else None,
         "best_of": params.best_of,
         "max_input_tokens": params.max_input_tokens,

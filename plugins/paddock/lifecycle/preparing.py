@@ -24,7 +24,7 @@ from paddock.settings import Settings
 from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
 from paddock.weights.checkpoint.architecture import attention_heads, context_length
-from paddock.weights.plan import WeightsPlan, make_plan
+from paddock.weights.plan import OnlyGgufError, WeightsPlan, make_plan
 from paddock.weights.prepare import prepare
 from paddock.weights.source.find import fetch_tokenizer
 from paddock.weights.store.manifest import read_manifest
@@ -43,19 +43,33 @@ class Job:
 
 def read_tokenizer(request: Request, revision: str, settings: Settings) -> TokenizerDefinition:
     with tempfile.TemporaryDirectory(prefix="paddock-") as folder:
-        fetch_tokenizer(request.model_repo, Path(folder), revision=revision, settings=settings)
+        fetch_tokenizer(
+            request.model_repo,
+            Path(folder),
+            revision=revision,
+            subfolder=request.subfolder,
+            base_model=request.base_model,
+            settings=settings,
+        )
         return TokenizerDefinition.read(Path(folder))
 
 
 def plan_weights(request: Request, revision: str, settings: Settings) -> WeightsPlan:
     engine = get_engine(request.engine or settings.default_engine, settings)
-    plan = make_plan(
-        request.model_repo,
-        revision=revision,
-        mode=request.quantization_mode,
-        weight_format=engine.weight_format,
-        settings=settings,
-    )
+    try:
+        plan = make_plan(
+            request.model_repo,
+            revision=revision,
+            subfolder=request.subfolder,
+            base_model=request.base_model,
+            mode=request.quantization_mode,
+            weight_format=engine.weight_format,
+            settings=settings,
+        )
+    except OnlyGgufError:
+        if request.engine not in (None, settings.default_engine):
+            raise
+        return plan_weights(request.model_copy(update={"engine": "llamacpp"}), revision, settings)
     wanted = request.generation_params.context_tokens
     if (context := context_length(plan.checkpoint.config)) and wanted > context:
         reason = (
@@ -72,6 +86,7 @@ def checkpoint_facts(plan: WeightsPlan) -> Json:
     return {
         "architecture": checkpoint.architecture,
         "num_parameters": checkpoint.num_parameters,
+        "warnings": list(plan.warnings),
         "context_length": context_length(config),
         "attention_heads": attention_heads(config),
         "quant_method": (checkpoint.quantization or {}).get("quant_method"),
@@ -84,6 +99,13 @@ def _inspect(installation: Installation, run: Run, submission: Submission) -> We
     """Every check that needs no weights, including a trial of the formatter."""
     ledger, request = installation.ledger, submission.request
     plan = plan_weights(request, submission.revision or request.revision, installation.settings)
+    engine = get_engine(str(request.engine), installation.settings)
+    if engine.weight_format != plan.recipe.weight_format:
+        logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)
+        request = request.model_copy(update={"engine": "llamacpp"})
+        ledger.runs.update(run, request=request.model_dump(mode="json"))
+    for warning in plan.warnings:
+        logger.warning("%s", warning)
     facts = checkpoint_facts(plan)
     submission = ledger.runs.update(run, revision=plan.commit, checkpoint=facts)
     # A model that can never fit, or has no server to run it, is refused before its weights move.
@@ -123,8 +145,9 @@ def begin(installation: Installation, run: Run) -> Job | None:
     uri = submission.artifact_reference
     if uri and submission.artifact and record_artifact(installation, run, uri, cache_hit=True):
         return None
-    spec = get_engine(str(submission.request.engine), installation.settings).prepare_spec()
     plan = _inspect(installation, run, submission)
+    engine = str(installation.ledger.runs.check(run).request.engine)
+    spec = get_engine(engine, installation.settings).prepare_spec()
     return Job(plan, artifacts.refer(installation, run, plan.key), spec)
 
 

@@ -93,15 +93,7 @@ class Uploader:
             installation=ours,
             attempt=self._run.attempt,
             spec=spec,
-            arguments=[
-                plan.source,
-                job.uri,
-                f"--revision={plan.commit or 'main'}",
-                f"--quantization-mode={plan.quantization_mode}",
-                f"--weight-format={plan.recipe.weight_format}",
-                f"--installation={ours}",
-                f"--expect-key={plan.key}",
-            ],
+            arguments=[*plan.prepare_arguments(job.uri), f"--installation={ours}"],
             quantizes=plan.recipe.quantizer is not None or spec.step is not None,
             plan=plan,
         )

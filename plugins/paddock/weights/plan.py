@@ -47,6 +47,17 @@ class WeightsPlan:
         return self.recipe.quantization_mode
 
     @property
+    def scratch_bytes(self) -> int:
+        """About how much disk the work takes. Streaming takes none."""
+        checkpoint, recipe = self.checkpoint, self.recipe
+        is_converted = recipe.weight_format != "safetensors" and not checkpoint.gguf
+        copies = (
+            needs_loading(checkpoint) + (recipe.quantizer == "llmcompressor") + 2 * is_converted
+        )
+        size = sum(file.size for file in checkpoint.weights.files)
+        return copies * size + self.estimated_bytes if copies else 0
+
+    @property
     def source_options(self) -> list[str]:
         """The options with which `paddock prepare` finds the same files in `source`."""
         options = {

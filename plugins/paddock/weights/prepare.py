@@ -102,10 +102,9 @@ def prepare(
 
 def _is_whole(manifest: Manifest, dest: Location) -> bool:
     sizes = dest.sizes()
-    for name, file in manifest.files.items():
-        if sizes.get(name) != file.size:
-            log.warning("%s is missing or damaged, and will be made again", dest.describe(name))
-            return False
+    if damaged := manifest.damaged(sizes):
+        log.warning("%s is missing or damaged, and will be made again", dest.describe(damaged[0]))
+        return False
     if JOURNAL in sizes:
         dest.delete([JOURNAL])
     return True

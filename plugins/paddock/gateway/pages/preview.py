@@ -1,16 +1,20 @@
-"""The exact prompt that a request would give, from its repo's own tokenizer."""
+"""The exact prompt that a request would give, and what would become of its weights."""
 
 import asyncio
 import time
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import TypeVar
 
 from paddock.errors import PaddockError
-from paddock.lifecycle.preparing import read_tokenizer
+from paddock.lifecycle.preparing import plan_weights, read_tokenizer
 from paddock.prompts.conversation import Conversation
 from paddock.prompts.formatter import Formatter, Prompt
 from paddock.prompts.tokenizer import ChatTokenizer
 from paddock.settings import Settings
 from paddock.submission.request import Request
+from paddock.weights.plan import WeightsPlan
 
 # A large tokenizer takes over 100 MB once it is loaded.
 MOST_TOKENIZERS = 4
@@ -19,35 +23,55 @@ _FRESH_SECONDS = 300
 _PATIENCE_SECONDS = 20
 
 
+T = TypeVar("T")
+_Kept = dict[Hashable, tuple[float, Future[T]]]
+
+
+def _source(request: Request) -> Hashable:
+    return request.model_repo, request.revision, request.subfolder, request.base_model
+
+
+async def _in_time(future: Future[T], otherwise: str) -> T:
+    loading = asyncio.wrap_future(future)
+    # Whoever stops waiting leaves the download running, and its failure to the next to ask.
+    loading.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([loading], timeout=_PATIENCE_SECONDS)
+    if not loading.done() or loading.cancelled():
+        raise PaddockError(otherwise, "Try again in a moment.")
+    return loading.result()
+
+
 class Previews:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         # Threads of its own, so that a slow Hub cannot take those that serve requests.
         self._threads = ThreadPoolExecutor(2, "preview")
-        self._tokenizers: dict[tuple[str, str], tuple[float, Future[ChatTokenizer]]] = {}
+        self._tokenizers: _Kept[ChatTokenizer] = {}
+        self._plans: _Kept[WeightsPlan] = {}
 
-    def _load(self, request: Request) -> ChatTokenizer:
-        return ChatTokenizer(read_tokenizer(request, request.revision, self._settings))
-
-    def _tokenizer(self, request: Request) -> Future[ChatTokenizer]:
-        key, now = (request.model_repo, request.revision), time.monotonic()
-        expires, loading = self._tokenizers.pop(key, (0, None))
+    def _loading(self, kept: _Kept[T], key: Hashable, load: Callable[[], T]) -> Future[T]:
+        now = time.monotonic()
+        expires, loading = kept.pop(key, (0, None))
         if loading is None or (loading.done() and (expires < now or loading.exception())):
-            expires, loading = now + _FRESH_SECONDS, self._threads.submit(self._load, request)
-        self._tokenizers[key] = (expires, loading)
-        if len(self._tokenizers) > MOST_TOKENIZERS:
-            self._tokenizers.pop(next(iter(self._tokenizers)))[1].cancel()
+            expires, loading = now + _FRESH_SECONDS, self._threads.submit(load)
+        kept[key] = (expires, loading)
+        if len(kept) > MOST_TOKENIZERS:
+            kept.pop(next(iter(kept)))[1].cancel()
         return loading
 
     async def prompt(self, request: Request, conversation: Conversation) -> Prompt:
-        loading = asyncio.wrap_future(self._tokenizer(request))
-        # Whoever stops waiting leaves the download running, and its failure to the next to ask.
-        loading.add_done_callback(lambda done: done.cancelled() or done.exception())
-        await asyncio.wait([loading], timeout=_PATIENCE_SECONDS)
-        if not loading.done() or loading.cancelled():
-            raise PaddockError("The tokenizer has not arrived yet.", "Try again in a moment.")
-        tokenizer = loading.result()
+        def load() -> ChatTokenizer:
+            return ChatTokenizer(read_tokenizer(request, request.revision, self._settings))
+
+        loading = self._loading(self._tokenizers, _source(request), load)
+        tokenizer = await _in_time(loading, "The tokenizer has not arrived yet.")
         return await asyncio.to_thread(lambda: Formatter(request, tokenizer).format(conversation))
+
+    async def weights(self, request: Request) -> WeightsPlan:
+        context = request.generation_params.context_tokens
+        key = (_source(request), request.engine, request.quantization_mode, context)
+        load = partial(plan_weights, request, request.revision, self._settings)
+        return await _in_time(self._loading(self._plans, key, load), "The check has not ended yet.")
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

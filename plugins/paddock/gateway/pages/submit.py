@@ -93,6 +93,10 @@ async def preview(request: Request, gateway: Current, _: Developer, fields: Post
         wanted = await asyncio.to_thread(admit, form.request_of(fields), gateway.settings)
         prompt = await previews.prompt(wanted, _conversation(fields))
         outcome = {"prompt": prompt, "budget": wanted.generation_params.max_input_tokens}
+        try:
+            outcome["weights"] = await previews.weights(wanted)
+        except PaddockError as error:
+            outcome["no_weights"] = _explain(error)
     except FieldError as error:
         outcome = {"errors": _errors(error)}
     except PaddockError as error:

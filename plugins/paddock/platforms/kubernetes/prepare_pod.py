@@ -1,5 +1,6 @@
 """The pod that prepares weights."""
 
+import math
 from dataclasses import dataclass
 
 from paddock.engines.spec import PADDOCK_USER, PrepareSpec
@@ -27,6 +28,7 @@ FETCHER, CONVERTER = "fetch", "prepare"
 # The chart makes it.
 PREPARE_SECRET = "paddock-prepare"
 
+_DISK = "ephemeral-storage"
 _SCRATCH = "/scratch"
 _FETCHED, _MADE = f"{_SCRATCH}/model", "/made"
 
@@ -104,7 +106,18 @@ def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
         # What a patch gives the main container, such as a volume or a limit, these need too.
         patched = lay_over(manifest, patch)["spec"]["containers"][0]
         manifest["spec"]["initContainers"] = _own_steps(upload.spec.step, upload.plan, patched)
-    return lay_over(manifest, patch)
+    manifest = lay_over(manifest, patch)
+    _request_disk(manifest["spec"], upload.plan.scratch_bytes if upload.plan else 0)
+    return manifest
+
+
+def _request_disk(spec: Json, size: int) -> None:
+    """Unless a patch has moved the scratch space off the node's disk, or asks for room itself."""
+    scratch = next((each for each in spec["volumes"] if each["name"] == "scratch"), {})
+    resources = spec["containers"][0].setdefault("resources", {})
+    is_set = any(_DISK in resources.get(kind, ()) for kind in ("requests", "limits"))
+    if size and scratch.get("emptyDir") == {} and not is_set:
+        resources.setdefault("requests", {})[_DISK] = f"{math.ceil(size / 2**30)}Gi"
 
 
 def _own_steps(step: EngineCommand, plan: WeightsPlan, main: Json) -> list[Json]:
@@ -114,7 +127,7 @@ def _own_steps(step: EngineCommand, plan: WeightsPlan, main: Json) -> list[Json]
             "The engine has no image for its prepare command on Kubernetes.",
             "Give it `prepare.image` in the file that PADDOCK_ENGINES_FILE names.",
         )
-    fetch = [plan.source, _FETCHED, f"--revision={plan.commit or 'main'}"]
+    fetch = [plan.source, _FETCHED, *plan.source_options]
     fetch += ["--weight-format=safetensors", "--quantization-mode=none"]
     fetcher = {"name": FETCHER, "args": literal([*fetch, RESULT_OPTION])}
     program, *arguments = literal(step.filled(plan, _FETCHED, _MADE))

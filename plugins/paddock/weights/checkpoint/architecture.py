@@ -65,9 +65,6 @@ def default_config(model_type: str) -> Config:
     return {}
 
 
-_defaults = default_config  # The name that engines/shape.py imports.
-
-
 def _constants(definition: ast.ClassDef) -> Iterator[tuple[str, object]]:
     for line in definition.body:
         match line:

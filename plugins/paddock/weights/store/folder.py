@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from paddock.errors import InputError, PaddockError, PermanentError
-from paddock.weights.source.repo import local_threads, read_local
+from paddock.weights.store.local import local_threads, read_local
 from paddock.weights.store.location import Location, Tick, Writer
 from paddock.weights.store.manifest import MANIFEST
 from paddock.weights.store.reader import MIB, File

@@ -19,8 +19,8 @@ from io import FileIO
 from pathlib import Path
 
 from paddock.errors import PaddockError
-from paddock.weights.source.repo import local_threads
 from paddock.weights.store.folder import explained
+from paddock.weights.store.local import local_threads
 from paddock.weights.store.locks import make_public
 from paddock.weights.store.reader import MIB, File, Reader
 
