@@ -60,9 +60,9 @@ def act_on_plan(installation: Installation, run_id: str) -> SweepPlan:
     is_retry = any(action.outcome for action in plan.actions)
     carry_out(installation, plan)
     ledger.sweeps.save(run_id, plan.model_dump(mode="json"))
-    for kind, count in prune(ledger.database, installation.settings.keep_log_days).items():
+    for what, count in prune(ledger.database, installation.settings.keep_log_days).items():
         if count:
-            logger.info("Forgot %d %s", count, kind)
+            logger.info("Forgot %d %s", count, what)
     failed = [action for action in plan.actions if action.error]
     for action in failed:
         if action.submission_id and not is_retry:

@@ -113,7 +113,7 @@ def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
 
 def _request_disk(spec: Json, size: int) -> None:
     """Unless a patch has moved the scratch space off the node's disk, or asks for room itself."""
-    scratch = next((each for each in spec["volumes"] if each["name"] == "scratch"), {})
+    scratch: Json = next((each for each in spec["volumes"] if each["name"] == "scratch"), {})
     resources = spec["containers"][0].setdefault("resources", {})
     is_set = any(_DISK in resources.get(kind, ()) for kind in ("requests", "limits"))
     if size and scratch.get("emptyDir") == {} and not is_set:

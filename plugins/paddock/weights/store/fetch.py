@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from paddock.errors import InputError, PermanentError
-from paddock.weights.progress import Progress, human_bytes
+from paddock.weights.progress import ByteMeter, human_bytes
 from paddock.weights.store.folder import FolderLocation, explained
 from paddock.weights.store.location import Location
 from paddock.weights.store.locks import turn
@@ -114,7 +114,7 @@ def _complete(artifact: StoredArtifact, target: FolderLocation, work: Path, all_
     log.info("Fetching %s (%s)", artifact.location.uri, human_bytes(artifact.manifest.bytes))
     if kept:
         log.info("Resuming: %s are here already, and will be checked", human_bytes(kept))
-    meter = Progress(None, artifact.manifest.bytes)
+    meter = ByteMeter(None, artifact.manifest.bytes)
     meter.start("Fetching", artifact.manifest.bytes - kept, kept)
     read = Transfer(artifact.location, folder, work).run(files, meter.advance)
     (work / MANIFEST).replace(folder / MANIFEST)
