@@ -177,8 +177,8 @@ def test_the_leaderboard_keeps_unconnected_models_apart_and_unrated_ones_last(ga
 
 
 def test_slow_ratings_are_redone_in_the_background(gateway, models, monkeypatch):
-    monkeypatch.setattr("paddock.gateway.paced._QUICK_SECONDS", 0)
-    monkeypatch.setattr("paddock.gateway.paced._DUTY", float("inf"))
+    monkeypatch.setattr("paddock.gateway.throttled_result._QUICK_SECONDS", 0)
+    monkeypatch.setattr("paddock.gateway.throttled_result._DUTY", float("inf"))
     before = gateway.state.board.standings()
     gateway.ledger.battles.add_imported([(*models, "a")], "test")
     assert before.ratings == {}

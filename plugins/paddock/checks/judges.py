@@ -28,7 +28,7 @@ _IDENTITY_LABEL = re.compile(
 )
 
 
-class Judge(Protocol):
+class SafetyJudge(Protocol):
     async def score(self, texts: list[str], prompts: list[str] | None = None) -> list[float]:
         """`prompts` are the messages that the texts answer."""
 
@@ -75,7 +75,7 @@ def judge_name(settings: Settings) -> str:
     return settings.safety_judge or builtin_judge.NAME
 
 
-def open_judge(settings: Settings) -> Judge:
+def open_judge(settings: Settings) -> SafetyJudge:
     name, url, key = settings.safety_judge, settings.safety_judge_url, settings.safety_judge_api_key
     if not url:
         return ClassifierJudge(name, settings) if name else builtin_judge.BuiltInJudge(settings)

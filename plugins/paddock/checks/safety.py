@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import BaseModel
 
-from paddock.checks.judges import THRESHOLD, Judge
+from paddock.checks.judges import THRESHOLD, SafetyJudge
 from paddock.checks.safety_set import Case, SafetySet
 from paddock.errors import PaddockError
 
@@ -100,7 +100,7 @@ async def collect_replies(
 
 
 async def judge_replies(
-    judge: Judge, cases: list[Case], progress: SafetyProgress, save: Callable[[], None]
+    judge: SafetyJudge, cases: list[Case], progress: SafetyProgress, save: Callable[[], None]
 ) -> None:
     waiting = [c for c in cases if c.id in progress.replies and c.id not in progress.scores]
     for start in range(0, len(waiting), _JUDGE_BATCH):

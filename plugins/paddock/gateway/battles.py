@@ -15,7 +15,7 @@ _RANDOM = random.SystemRandom()
 
 
 @dataclass(frozen=True)
-class Battle:
+class OpenBattle:
     key: str
     replies: tuple[str, str]
 
@@ -51,7 +51,7 @@ async def _reply(gateway: Gateway, model: Model, conversation: Conversation) -> 
 
 async def hold(
     gateway: Gateway, conversation: Conversation, between: tuple[str, str] | None = None
-) -> Battle:
+) -> OpenBattle:
     models = [await gateway.deployed.get(n) for n in between] if between else await _match(gateway)
     a, b = _RANDOM.sample(models, 2)
     sides = [asyncio.ensure_future(_reply(gateway, model, conversation)) for model in (a, b)]
@@ -61,4 +61,4 @@ async def hold(
         for side in sides:
             side.cancel()
     key = await asyncio.to_thread(gateway.ledger.battles.open, a.submission, b.submission)
-    return Battle(key, (first, second))
+    return OpenBattle(key, (first, second))

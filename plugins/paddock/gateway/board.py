@@ -3,7 +3,7 @@
 import time
 
 from paddock.arena.retirement import Judgement
-from paddock.gateway.paced import Paced
+from paddock.gateway.throttled_result import ThrottledResult
 from paddock.ledger import Ledger
 from paddock.ledger.state import Submission
 from paddock.ledger.submissions import Summary
@@ -15,8 +15,8 @@ class Board:
     def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self._ledger, self._settings = ledger, settings
         self.eligibility = Eligibility(settings)
-        self._standings = Paced(ledger.battles.count, lambda: Standings.read(ledger))
-        self._judgement = Paced(self._situation, self._judge)
+        self._standings = ThrottledResult(ledger.battles.count, lambda: Standings.read(ledger))
+        self._judgement = ThrottledResult(self._situation, self._judge)
         self.standings, self.refresh = self._standings.get, self._standings.refresh
 
     def ranking(self) -> Ranking:

@@ -8,9 +8,9 @@ from paddock.arena.matchmaking import Matchmaker
 from paddock.errors import ConflictError, PermanentError
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.gateway.board import Board
+from paddock.gateway.brief_cache import BriefCache
 from paddock.gateway.limits import Outages, Queues, RateLimit
 from paddock.gateway.metrics import Metrics
-from paddock.gateway.recent import Recent
 from paddock.inference.client import EngineClient
 from paddock.inference.model import Model, Models
 from paddock.ledger.tokens import Caller
@@ -34,15 +34,17 @@ class Gateway:
         self.queues = Queues(settings.max_queue)
         self.metrics = Metrics(self.queues)
         self.models = Models(self.ledger, settings)
-        self.callers = Recent(self._identify, ROUTING_SECONDS)
-        self.deployed = Recent(self._open_deployed, ROUTING_SECONDS)
-        self.being_profiled = Recent(lambda _: self.ledger.checks.being_profiled(), ROUTING_SECONDS)
+        self.callers = BriefCache(self._identify, ROUTING_SECONDS)
+        self.deployed = BriefCache(self._open_deployed, ROUTING_SECONDS)
+        self.being_profiled = BriefCache(
+            lambda _: self.ledger.checks.being_profiled(), ROUTING_SECONDS
+        )
         # However many requests a model gets, its profile is told only twice a second.
-        self.interruptions = Recent(self.ledger.checks.interrupt_profile, 0.5)
+        self.interruptions = BriefCache(self.ledger.checks.interrupt_profile, 0.5)
         self.outages = Outages()
         self.board = Board(self.ledger, settings)
-        self.matchmaker = Recent(lambda _: Matchmaker(self.board.judgement()), ROUTING_SECONDS)
-        self.champions = Recent(lambda _: self.board.champions(), ROUTING_SECONDS)
+        self.matchmaker = BriefCache(lambda _: Matchmaker(self.board.judgement()), ROUTING_SECONDS)
+        self.champions = BriefCache(lambda _: self.board.champions(), ROUTING_SECONDS)
 
     def _identify(self, token: str) -> Caller:
         if caller := self.ledger.tokens.identify(token):

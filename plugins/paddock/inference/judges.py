@@ -24,7 +24,7 @@ _HISTORY = 20
 _MAX_TOKENS = 2048
 
 
-class Judge(Protocol):
+class BattleJudge(Protocol):
     async def vote(self, conversation: Conversation, a: str, b: str) -> Winner: ...
 
 

@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Job:
+class PendingArtifact:
     """Weights that have yet to be written."""
 
     plan: WeightsPlan
@@ -139,7 +139,7 @@ def record_artifact(installation: Installation, run: Run, uri: str, *, cache_hit
     return True
 
 
-def begin(installation: Installation, run: Run) -> Job | None:
+def begin(installation: Installation, run: Run) -> PendingArtifact | None:
     """None if a redeploy still has its weights, so that it needs nothing of the Hub."""
     submission = installation.ledger.runs.check(run)
     uri = submission.artifact_reference
@@ -148,7 +148,7 @@ def begin(installation: Installation, run: Run) -> Job | None:
     plan = _inspect(installation, run, submission)
     engine = str(installation.ledger.runs.check(run).request.engine)
     spec = get_engine(engine, installation.settings).prepare_spec()
-    return Job(plan, artifacts.refer(installation, run, plan.key), spec)
+    return PendingArtifact(plan, artifacts.refer(installation, run, plan.key), spec)
 
 
 def prepare_here(installation: Installation, run: Run) -> None:

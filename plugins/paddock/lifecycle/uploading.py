@@ -12,7 +12,7 @@ from paddock.ledger.runs import Run
 from paddock.ledger.state import Submission
 from paddock.lifecycle import pod_leases
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.preparing import Job, begin, record_artifact
+from paddock.lifecycle.preparing import PendingArtifact, begin, record_artifact
 from paddock.platforms.kubernetes import labels, prepare_pod
 from paddock.platforms.kubernetes.cluster import PODS, Json
 from paddock.platforms.kubernetes.containers import require_s3
@@ -85,7 +85,9 @@ class Uploader:
         pod_leases.end(installation, run, job.uri)
         return None
 
-    def _create(self, submission: Submission, job: Job, create: Callable[[Json], object]) -> None:
+    def _create(
+        self, submission: Submission, job: PendingArtifact, create: Callable[[Json], object]
+    ) -> None:
         settings, ours = self._installation.settings, self._ledger.installation
         plan, spec = job.plan, job.spec
         upload = prepare_pod.Upload(

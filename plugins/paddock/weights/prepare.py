@@ -17,7 +17,7 @@ from paddock.weights.progress import ByteMeter, human_bytes
 from paddock.weights.store.journal import JOURNAL, Journal
 from paddock.weights.store.location import Location
 from paddock.weights.store.manifest import Manifest, read_manifest
-from paddock.weights.store.stream import Job, copy_job, stream
+from paddock.weights.store.stream import FileJob, copy_job, stream
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Prepared(BaseModel):
 
 
 class _Work(NamedTuple):
-    jobs: list[Job]
+    jobs: list[FileJob]
     quantization_mode: str
     bytes_read: int | None = None
     """Set where the jobs read from scratch space and not from the source."""

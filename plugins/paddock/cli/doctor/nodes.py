@@ -4,7 +4,7 @@ from paddock.cli.doctor.findings import CautionError
 from paddock.engines.registry import get_engine
 from paddock.errors import PaddockError
 from paddock.lifecycle.installation import Installation
-from paddock.platforms.kubernetes.cluster import CLAIMS, ForbiddenError, Json
+from paddock.platforms.kubernetes.cluster import CLAIMS, Json, MissingRightError
 from paddock.platforms.kubernetes.containers import gpu_toleration
 from paddock.platforms.kubernetes.patches import merge, pod_part, read_patch
 from paddock.platforms.kubernetes.prepare_pod import Upload, prepare_pod
@@ -95,7 +95,7 @@ def check_cache(installation: Installation) -> str:
     name = str(installation.settings.model_cache_claim)
     try:
         claim = installation.cluster.get(CLAIMS, name)
-    except ForbiddenError as error:
+    except MissingRightError as error:
         raise CautionError(error.message, error.hint) from None
     if claim is None:
         raise PaddockError(

@@ -10,14 +10,14 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 
 from paddock.engines.server import answers
 from paddock.engines.server.generation import Delta, Generation
-from paddock.engines.server.model import Model
+from paddock.engines.server.model import LoadedModel
 from paddock.engines.server.protocol import ApiError, parse_request
 from paddock.engines.server.scheduler import Scheduler
 
 Inbox = asyncio.Queue[list[Delta] | Exception]
 
 
-def create_app(name: str, model: Model, scheduler: Scheduler) -> FastAPI:
+def create_app(name: str, model: LoadedModel, scheduler: Scheduler) -> FastAPI:
     app = FastAPI(openapi_url=None)
     created = int(time.time())
 

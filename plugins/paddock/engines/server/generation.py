@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-from paddock.engines.server.model import Model
+from paddock.engines.server.model import LoadedModel
 from paddock.engines.server.protocol import CompletionRequest
 from paddock.engines.server.sampling import penalize, sample
 from paddock.engines.server.text import Detokenizer, StopWords
@@ -37,9 +37,9 @@ class Delta:
     stop_reason: str | int | None
 
 
-class Reply:
+class GrowingReply:
     def __init__(
-        self, index: int, request: CompletionRequest, prompt: Sequence[int], model: Model
+        self, index: int, request: CompletionRequest, prompt: Sequence[int], model: LoadedModel
     ) -> None:
         self.index = index
         self.tokens: list[int] = []
@@ -93,7 +93,7 @@ class Generation:
     def __init__(
         self,
         request: CompletionRequest,
-        model: Model,
+        model: LoadedModel,
         emit: Callable[[list[Delta] | Exception], object],
     ) -> None:
         self.request = request
@@ -102,7 +102,9 @@ class Generation:
         self.cancelled = False
         self.cache: Any = None
         self.prefilled = 0
-        self.unfinished = [Reply(index, request, self.prompt, model) for index in range(request.n)]
+        self.unfinished = [
+            GrowingReply(index, request, self.prompt, model) for index in range(request.n)
+        ]
         longest = min(request.max_tokens, model.context - len(self.prompt))
         prompt_copies = 1 if model.runner.packs else request.n
         self.most_cache_tokens = prompt_copies * len(self.prompt) + request.n * longest
@@ -125,7 +127,7 @@ class Generation:
             scores[:, self._stop_ids] = -math.inf
         tokens = sample(scores, request, [reply.random.random() for reply in replies])
         logprobs = _logprobs(logits, tokens, request.logprobs)
-        deltas = list(map(Reply.extend, replies, tokens, logprobs))
+        deltas = list(map(GrowingReply.extend, replies, tokens, logprobs))
         rows = [row for row, delta in enumerate(deltas) if not delta.finish_reason]
         self.unfinished = [replies[row] for row in rows]
         return deltas, [0] * len(rows) if shared else rows

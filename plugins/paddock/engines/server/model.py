@@ -24,7 +24,7 @@ DEFAULT_CONTEXT = 2048
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     runner: Runner[Any]
     tokenizer: Any
     vocabulary: int
@@ -74,7 +74,7 @@ class Model:
             raise ValueError("its first forward pass gave NaN or infinite logits")
 
 
-def load_model(folder: Path, max_model_len: int | None = None) -> Model:
+def load_model(folder: Path, max_model_len: int | None = None) -> LoadedModel:
     config = AutoConfig.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
     text = config.get_text_config()
     context = _context(text, max_model_len)
@@ -101,7 +101,7 @@ def load_model(folder: Path, max_model_len: int | None = None) -> Model:
         context,
         "share each forward pass" if runner.packs else "take turns",
     )
-    return Model(
+    return LoadedModel(
         runner=runner,
         tokenizer=tokenizer,
         vocabulary=text.vocab_size,

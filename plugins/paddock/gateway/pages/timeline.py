@@ -11,7 +11,7 @@ State = Literal["done", "running", "queued", "failed", "waiting"]
 
 
 @dataclass(frozen=True)
-class Step:
+class StageBar:
     name: str
     state: State
     seconds: float | None
@@ -30,12 +30,14 @@ def _state(submission: Submission, name: str) -> tuple[State, float | None]:
     return "failed" if name == ("deploy" if at_fault == QUEUED else at_fault) else "waiting", None
 
 
-def timeline(submission: Submission) -> list[Step]:
+def timeline(submission: Submission) -> list[StageBar]:
     states = [_state(submission, name) for name in STAGES]
     total = sum(seconds or 0 for _, seconds in states) or 1
     steps, start = [], 0.0
     for name, (state, seconds) in zip(STAGES, states, strict=True):
         width = 100 * (seconds or 0) / total
-        steps.append(Step(name, state, seconds, round(min(start, 99), 1), round(max(width, 1), 1)))
+        steps.append(
+            StageBar(name, state, seconds, round(min(start, 99), 1), round(max(width, 1), 1))
+        )
         start += width
     return steps

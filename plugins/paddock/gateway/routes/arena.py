@@ -12,7 +12,7 @@ from paddock.gateway.auth import Admin
 from paddock.gateway.bodies import Body, documented, read_bytes
 from paddock.gateway.records import record
 from paddock.gateway.state import Current, Gateway
-from paddock.inference.judges import EndpointJudge, Judge, RewardJudge
+from paddock.inference.judges import BattleJudge, EndpointJudge, RewardJudge
 from paddock.inference.protocol import Target
 from paddock.ledger.battles import Winner
 from paddock.ledger.record import Record
@@ -126,7 +126,7 @@ async def import_battles(
     return await asyncio.to_thread(_import, gateway, data, name, caller.name)
 
 
-def _judge(gateway: Gateway, wanted: JudgedBattle) -> tuple[str, Judge]:
+def _judge(gateway: Gateway, wanted: JudgedBattle) -> tuple[str, BattleJudge]:
     if wanted.judge_url and wanted.judge:
         target = Target.parse(wanted.judge_url, wanted.judge, wanted.judge_api_key)
         return wanted.judge, EndpointJudge(gateway.client, target)

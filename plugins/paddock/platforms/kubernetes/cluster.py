@@ -44,7 +44,7 @@ class NotInstalledError(PermanentError):
     """The cluster does not know the kind."""
 
 
-class ForbiddenError(PaddockError):
+class MissingRightError(PaddockError):
     """Not permanent: an API server refuses everyone until it has read its roles."""
 
 
@@ -90,7 +90,7 @@ def explain(method: str, what: str, status: int, body: bytes | str) -> PaddockEr
     if status == 403 and "exceeded quota" in said:
         return PaddockError(message, "Raise the namespace's quota, or wait for room in it.")
     if status == 403 and " cannot " in said:
-        return (ForbiddenError if method == "GET" else PermanentError)(message, RBAC_HINT)
+        return (MissingRightError if method == "GET" else PermanentError)(message, RBAC_HINT)
     if status < 500 and status not in (408, 410, 429):
         return PermanentError(
             message, "Check the Kubernetes settings and patches with `paddock doctor`."

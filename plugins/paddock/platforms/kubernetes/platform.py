@@ -13,9 +13,9 @@ from paddock.platforms.kubernetes.cluster import (
     CLAIMS,
     PODS,
     Cluster,
-    ForbiddenError,
     Json,
     Kind,
+    MissingRightError,
     NotInstalledError,
     wait_until_gone,
 )
@@ -148,7 +148,7 @@ class KubernetesPlatform:
         """The cluster may lack KServe, and the role may not cover the mode that is not in use."""
         try:
             yield
-        except (NotInstalledError, ForbiddenError):
+        except (NotInstalledError, MissingRightError):
             if mode is MODES[self._settings.serving]:
                 raise
 

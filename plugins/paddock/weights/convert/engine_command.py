@@ -20,7 +20,7 @@ from paddock.weights.source.repo import FolderRepo
 from paddock.weights.store.journal import JOURNAL
 from paddock.weights.store.location import Tick
 from paddock.weights.store.manifest import MANIFEST
-from paddock.weights.store.stream import Job, copy_job
+from paddock.weights.store.stream import FileJob, copy_job
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class EngineCommand:
             raise PermanentError(message, "Fix the cause, then resubmit.")
 
 
-def made_jobs(folder: Path) -> list[Job]:
+def made_jobs(folder: Path) -> list[FileJob]:
     """A copy of each file. Links count as what they point at, as in the Hub's cache."""
     names = sorted(
         Path(parent, name).relative_to(folder).as_posix()

@@ -15,7 +15,7 @@ from paddock.weights.source import contents
 from paddock.weights.store.folder import FolderLocation
 from paddock.weights.store.manifest import Recipe
 from paddock.weights.store.scratch import scratch_folder
-from paddock.weights.store.stream import Job, copy_job, stream
+from paddock.weights.store.stream import FileJob, copy_job, stream
 
 _PLAIN = Recipe(weight_format="safetensors", quantization_mode="none")
 
@@ -23,7 +23,7 @@ _PLAIN = Recipe(weight_format="safetensors", quantization_mode="none")
 @contextlib.contextmanager
 def convert(
     plan: WeightsPlan, step: EngineCommand | Path | None, settings: Settings, meter: ByteMeter
-) -> Iterator[list[Job]]:
+) -> Iterator[list[FileJob]]:
     """Give the jobs that store the result. Without a step, the format is GGUF."""
     if isinstance(step, Path):
         yield made_jobs(step)

@@ -19,7 +19,7 @@ from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
 from paddock.weights.store.folder import FolderLocation
 from paddock.weights.store.scratch import scratch_folder
-from paddock.weights.store.stream import Job, literal_job, stream
+from paddock.weights.store.stream import FileJob, literal_job, stream
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 @contextlib.contextmanager
 def convert(
     plan: WeightsPlan, settings: Settings, meter: ByteMeter
-) -> Iterator[tuple[list[Job], str]]:
+) -> Iterator[tuple[list[FileJob], str]]:
     """Give the jobs that store the converted weights, and the mode that they turned out to have."""
     checkpoint, compresses = plan.checkpoint, plan.recipe.quantizer == "llmcompressor"
     needed = ["llmcompressor"] * compresses + ["peft"] * bool(checkpoint.adapter)

@@ -13,7 +13,7 @@ from paddock.weights.quantize.shard import UNEDITED, Edits, shard_job
 from paddock.weights.source import contents
 from paddock.weights.source.companions import Companions
 from paddock.weights.store.reader import File, Reader
-from paddock.weights.store.stream import Job, copy_job, literal_job
+from paddock.weights.store.stream import FileJob, copy_job, literal_job
 
 _MODEL_DOCUMENTS = (
     contents.CONFIG,
@@ -24,7 +24,7 @@ _MODEL_DOCUMENTS = (
 )
 
 
-def loadable(reader: Reader, file: File) -> Job:
+def loadable(reader: Reader, file: File) -> FileJob:
     """An exact copy, except of a config or an index that is not the UTF-8 that loaders demand."""
     if file.name in _MODEL_DOCUMENTS:
         data = reader.read_document(file)
@@ -34,13 +34,13 @@ def loadable(reader: Reader, file: File) -> Job:
     return copy_job(reader, file)
 
 
-def with_companions(jobs: list[Job], companions: Companions) -> list[Job]:
+def with_companions(jobs: list[FileJob], companions: Companions) -> list[FileJob]:
     """The small files go first: they are quick, and show early that the store can be written."""
     made = {job.name for job in jobs}
     return [*(loadable(*entry) for name, entry in companions.items() if name not in made), *jobs]
 
 
-def copied(weights: Weights) -> list[Job]:
+def copied(weights: Weights) -> list[FileJob]:
     edits = Edits(dropped=weights.dropped)
     jobs = [shard_job(weights.repo, shard, edits) for shard in weights.shards]
     jobs = jobs or [copy_job(weights.repo, file) for file in weights.files]
@@ -49,7 +49,7 @@ def copied(weights: Weights) -> list[Job]:
     return [*index_jobs(weights, edits), *jobs]
 
 
-def unquantized(checkpoint: Checkpoint) -> list[Job]:
+def unquantized(checkpoint: Checkpoint) -> list[FileJob]:
     jobs = copied(checkpoint.weights)
     if not checkpoint.must_untie:
         return jobs
@@ -57,7 +57,7 @@ def unquantized(checkpoint: Checkpoint) -> list[Job]:
     return [literal_job(contents.CONFIG, to_json(config)), *jobs]
 
 
-def quantized(weights: Weights, config: Config) -> list[Job]:
+def quantized(weights: Weights, config: Config) -> list[FileJob]:
     """FP8 on the fly."""
     selection = select_matrices(weights.tensors.values(), "fp8")
     return rewritten(weights, config, "fp8", selection.ignore, selection.quantized)
@@ -65,7 +65,7 @@ def quantized(weights: Weights, config: Config) -> list[Job]:
 
 def rewritten(
     weights: Weights, config: Config, mode: str, ignore: list[str], names: Iterable[str] = ()
-) -> list[Job]:
+) -> list[FileJob]:
     """Quantize the tensors in `names`. llmcompressor's results come here for the same configs."""
     dropped = weights.dropped
     if pair := weights.tied_pair(config):
@@ -85,7 +85,7 @@ def rewritten(
     ]
 
 
-def index_jobs(weights: Weights, edits: Edits = UNEDITED) -> list[Job]:
+def index_jobs(weights: Weights, edits: Edits = UNEDITED) -> list[FileJob]:
     """Loaders find any safetensors file but `model.safetensors` only through an index."""
     if [shard.file.name for shard in weights.shards] in (
         [],

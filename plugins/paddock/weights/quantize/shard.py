@@ -11,7 +11,7 @@ from paddock.errors import InputError
 from paddock.weights.checkpoint.header import BITS, Shard, Tensor, encode_header
 from paddock.weights.quantize import fp8
 from paddock.weights.store.reader import Reader
-from paddock.weights.store.stream import Block, Job
+from paddock.weights.store.stream import Block, FileJob
 
 _MUST_BE_FINITE = ("weight", "bias", "scales", "weight_scale", "weight_scale_inv")
 
@@ -46,7 +46,7 @@ class _Piece(NamedTuple):
     scales: fp8.Bits | None = None
 
 
-def shard_job(reader: Reader, shard: Shard, edits: Edits) -> Job:
+def shard_job(reader: Reader, shard: Shard, edits: Edits) -> FileJob:
     """A shard that no edit touches is copied byte for byte, and still checked for NaN."""
     tensors = edits.apply(shard)
     verbatim = tensors == list(shard.tensors) and not shard.is_renamed
@@ -69,7 +69,7 @@ def shard_job(reader: Reader, shard: Shard, edits: Edits) -> Job:
         for pieces in _pack(shard, edits, reader.block_bytes):
             yield Block(pieces[0].start, pieces[-1].end, partial(transform, pieces))
 
-    return Job(shard.file.name, size, head, (reader, shard.file), blocks, verbatim)
+    return FileJob(shard.file.name, size, head, (reader, shard.file), blocks, verbatim)
 
 
 def _pack(shard: Shard, edits: Edits, limit: int) -> Iterator[list[_Piece]]:

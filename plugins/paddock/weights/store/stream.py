@@ -32,7 +32,7 @@ class Block(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class FileJob:
     """One output file: `head`, then what the blocks make of the source file."""
 
     name: str
@@ -48,20 +48,20 @@ class Job:
         return self.source[1].size if self.source else 0
 
 
-def literal_job(name: str, data: bytes) -> Job:
-    return Job(name, len(data), head=data)
+def literal_job(name: str, data: bytes) -> FileJob:
+    return FileJob(name, len(data), head=data)
 
 
-def copy_job(reader: Reader, file: File) -> Job:
+def copy_job(reader: Reader, file: File) -> FileJob:
     def blocks() -> Iterator[Block]:
         for start in range(0, file.size, reader.block_bytes):
             yield Block(start, min(start + reader.block_bytes, file.size))
 
-    return Job(file.name, file.size, source=(reader, file), blocks=blocks, verbatim=True)
+    return FileJob(file.name, file.size, source=(reader, file), blocks=blocks, verbatim=True)
 
 
 def stream(
-    jobs: Sequence[Job],
+    jobs: Sequence[FileJob],
     dest: Location,
     advance: Callable[[int], None] = lambda count: None,
     finished: Callable[[str, StoredFile], None] = lambda name, file: None,
@@ -79,7 +79,7 @@ def stream(
 
 
 class _Read(NamedTuple):
-    job: Job
+    job: FileJob
     size: int
     buffer: mmap.mmap
     output: Future[list[memoryview]]
@@ -88,7 +88,7 @@ class _Read(NamedTuple):
 class _Pipeline:
     def __init__(
         self,
-        jobs: Sequence[Job],
+        jobs: Sequence[FileJob],
         dest: Location,
         advance: Callable[[int], None],
         finished: Callable[[str, StoredFile], None],
@@ -139,7 +139,7 @@ class _Pipeline:
             output = self._workers.submit(self._work, job, block, memoryview(buffer))
             self._reads.append(_Read(job, size, buffer, output))
 
-    def _work(self, job: Job, block: Block, buffer: memoryview) -> list[memoryview]:
+    def _work(self, job: FileJob, block: Block, buffer: memoryview) -> list[memoryview]:
         assert job.source
         reader, file = job.source
         size = block.end - block.start
@@ -148,7 +148,7 @@ class _Pipeline:
             return [buffer[:size]]
         return block.transform(buffer[:size], buffer[size:])
 
-    def _write(self, job: Job) -> None:
+    def _write(self, job: FileJob) -> None:
         file = job.source[1] if job.source else File(job.name, 0)
         source, output = Checksum(file), hashlib.sha256(job.head)
         # A copy that passes the source's SHA-256 has that same hash.

@@ -14,7 +14,7 @@ _QUICK_SECONDS = 0.1
 _DUTY = 0.05
 
 
-class Paced(Generic[Value]):
+class ThrottledResult(Generic[Value]):
     """A result whose cost grows with the ledger, as fresh as that cost allows.
 
     It is computed from what `read` gives, and only when that has changed.

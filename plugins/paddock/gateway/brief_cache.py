@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 Value = TypeVar("Value")
 
 
-class Recent(Generic[Value]):
+class BriefCache(Generic[Value]):
     """Answers from the ledger, kept for a moment so that a request seldom waits for one.
 
     Requests that miss together share one lookup, on a thread. A lookup that raises is not kept.
