@@ -13,7 +13,7 @@ from paddock.checks.conversations import sample_conversation
 from paddock.checks.stress import percentiles
 from paddock.inference.client import EngineClient, EngineError
 from paddock.inference.model import Model
-from paddock.prompts.conversation import Conversation
+from paddock.prompts.conversation import Conversation, Message
 
 CONCURRENCIES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _LEVEL_SHARE = 1 / len(CONCURRENCIES)
@@ -64,9 +64,14 @@ def uncached_conversation(tokens: int) -> Conversation:
     def marked(text: str) -> str:
         return f"{rng.randrange(10**6):06} {text}"
 
-    history = [m.model_copy(update={"message": marked(m.message)}) for m in plain.chat_history]
-    parts = {"memory": marked(plain.memory), "prompt": marked(plain.prompt)}
-    return plain.model_copy(update={**parts, "chat_history": history})
+    # Without names, which a chat template would get before all else.
+    history = [
+        Message(sender="bot" if plain.is_bot(m) else "user", message=marked(m.message))
+        for m in plain.chat_history
+    ]
+    return Conversation(
+        memory=marked(plain.memory), prompt=marked(plain.prompt), chat_history=history
+    )
 
 
 async def _time(model: Model, client: EngineClient) -> _Timing:
