@@ -37,7 +37,6 @@ class Uploader:
         self._installation, self._run, self._show = installation, run, show
         self._ledger, self._cluster = installation.ledger, installation.cluster
         self._readers: dict[str, LogReader] = {}
-        self._waiting_for = ""
 
     def advance(self, create: Callable[[Json], object], *, was_started: bool) -> Wait | None:
         """Go on from wherever the stage is. Returns what to wait for, or None when it is done."""
@@ -120,14 +119,13 @@ class Uploader:
         diagnosis = judge_upload(
             pod, self._installation.settings, time.time(), self._cluster.warnings
         )
-        if diagnosis.state == "starting" and diagnosis.detail != self._waiting_for:
-            self._waiting_for = diagnosis.detail
-            if self._ledger.runs.wait_for(self._run, diagnosis.detail):
-                self._show(redact(f"Waiting: {diagnosis.detail}"))
+        is_starting = diagnosis.state == "starting"
+        if is_starting and self._ledger.runs.wait_for(self._run, diagnosis.detail):
+            self._show(redact(f"Waiting: {diagnosis.detail}"))
         for container in started_containers(pod):
             # A node that withholds the log must not hide the pod's end.
             with contextlib.suppress(PaddockError):
-                self._copy_log(pod, container, has_ended=diagnosis.state != "starting")
+                self._copy_log(pod, container, has_ended=not is_starting)
         return diagnosis
 
     def _say(self, line: str) -> None:
