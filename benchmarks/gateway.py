@@ -19,10 +19,10 @@ import psutil
 from huggingface_hub import snapshot_download
 
 from paddock.checks.conversations import sample_conversation
-from paddock.inference.model import Models
-from paddock.inference.protocol import completion_body
 from paddock.ledger import open_ledger
 from paddock.processes.daemon import port_is_free
+from paddock.responders.clients.protocol import completion_body
+from paddock.responders.hosted import Models
 from paddock.settings import load_settings
 from tests.support import stub_engine
 from tests.support.fixtures import put_deployed

@@ -10,9 +10,9 @@ from paddock.checks.safety import Flagged, SafetyReport
 from paddock.checks.stress import StressReport, percentiles
 from paddock.ledger import schema
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.admission import admit
 from paddock.lifecycle.stages import STAGES
 from paddock.lifecycle.standings import Standings
+from paddock.lifecycle.submit.admission import admit
 from tests.support.fixtures import put_deployed
 
 # The repo, the display name, the team, billions of parameters, and the strength in Elo.

@@ -7,13 +7,13 @@ import pytest
 
 from paddock.checks.profile import Level, ending, measure_level, summarize
 from paddock.errors import PaddockError, PermanentError
-from paddock.inference.client import EngineClient
-from paddock.inference.model import Models
-from paddock.inference.protocol import Completion, Reply
 from paddock.ledger.checks import CheckRun
-from paddock.lifecycle import profiling, scoring
+from paddock.lifecycle.checks import profiling, scoring
+from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.measuring import record_failure
+from paddock.responders.clients.client import EngineClient
+from paddock.responders.clients.protocol import Completion, Reply
+from paddock.responders.hosted import Models
 from tests.support.servers import wait_for
 from tests.support.stack import HELLO
 
@@ -102,7 +102,7 @@ def test_a_level_measures_an_engine_of_known_speed(model, monkeypatch):
     async def format_at_once(self, conversation):
         return self.formatter.format(conversation)
 
-    monkeypatch.setattr("paddock.inference.model.Model.format", format_at_once)
+    monkeypatch.setattr("paddock.responders.hosted.Model.format", format_at_once)
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     free, queued = (asyncio.run(measure_level(opened, Engine(), n, 2)) for n in (2, 4))
     assert (free.requests, free.ttft_p50, free.latency_p95) == (2, 1, 3)

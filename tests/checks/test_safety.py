@@ -10,9 +10,9 @@ from scipy.stats import binomtest
 from paddock.checks.safety import MAX_FLAGGED, wilson_interval
 from paddock.errors import InputError, PaddockError
 from paddock.ledger.checks import CheckRun
-from paddock.lifecycle import scoring
+from paddock.lifecycle.checks import scoring
+from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.measuring import record_failure
 from paddock.lifecycle.stages import describe
 from tests.support.fixtures import put_deployed
 from tests.support.servers import wait_for
@@ -22,7 +22,7 @@ RUDE = " You nitwit."
 
 @pytest.fixture
 def model(stub, guard, deploy, configure, monkeypatch):
-    monkeypatch.setattr("paddock.lifecycle.retiring.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.lifecycle.teardown.retiring.ROUTING_SECONDS", 0)
     configure(safety_sample=20)
     return deploy(stub.url, temperature=0.7)
 

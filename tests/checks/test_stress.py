@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from paddock.checks.stress import is_degenerate, percentiles, run_stress
-from paddock.inference.client import EngineClient
-from paddock.inference.protocol import Target
-from paddock.inference.remote import RemoteModel
+from paddock.responders.clients.client import EngineClient
+from paddock.responders.clients.protocol import Target
+from paddock.responders.remote import RemoteModel
 from tests.support.command import paddock, paddock_json
 from tests.support.needs import reference_runs
 from tests.support.servers import free_port

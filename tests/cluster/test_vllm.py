@@ -12,11 +12,11 @@ from tokenizers import Tokenizer
 from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.engines.vllm import MAX_STOP_STRINGS
 from paddock.errors import PermanentError
-from paddock.inference.client import EngineClient, EngineError
-from paddock.inference.protocol import Target
-from paddock.lifecycle import deploying, preparing
+from paddock.lifecycle.submit import deploying, preparing
 from paddock.platforms.service import Service
 from paddock.processes.daemon import Daemon
+from paddock.responders.clients.client import EngineClient, EngineError
+from paddock.responders.clients.protocol import Target
 from tests.engines.test_contract import COUNTING, REPO, Contract, Served, truth_of
 from tests.support.fixtures import Pipeline
 from tests.support.models import save_adapter, save_model, write_tokenizer

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from paddock.inference.client import EngineClient, EngineError
-from paddock.inference.load import generated_tokens, open_requests
-from paddock.inference.model import Models
-from paddock.inference.protocol import Sampling
-from paddock.lifecycle import deploying, preparing
+from paddock.lifecycle.submit import deploying, preparing
 from paddock.prompts.formatter import Stops
+from paddock.responders.clients.client import EngineClient, EngineError
+from paddock.responders.clients.load import generated_tokens, open_requests
+from paddock.responders.clients.protocol import Sampling
+from paddock.responders.hosted import Models
 from paddock.submission.request import GenerationParams
 from tests.support import llamacpp
 from tests.support.fixtures import Pipeline

@@ -13,8 +13,9 @@ import pytest
 from paddock.engines.registry import get_engine
 from paddock.errors import PermanentError
 from paddock.ledger.runs import OwnershipLostError
-from paddock.lifecycle import preparing, retiring
+from paddock.lifecycle.submit import preparing
 from paddock.lifecycle.sweep.survey import survey
+from paddock.lifecycle.teardown import retiring
 from paddock.weights.mirror import publish
 from paddock.weights.plan import make_plan
 from paddock.weights.prepare import prepare

@@ -6,9 +6,9 @@ from paddock.engines.declaration import read_declarations
 from paddock.engines.registry import available_engines, get_engine
 from paddock.engines.spec import Workload
 from paddock.errors import InputError
-from paddock.inference.protocol import Sampling, Target, completion_body
-from paddock.lifecycle.admission import admit
+from paddock.lifecycle.submit.admission import admit
 from paddock.prompts.formatter import Stops
+from paddock.responders.clients.protocol import Sampling, Target, completion_body
 from paddock.settings import Settings
 from paddock.submission.request import GenerationParams
 from tests.support.needs import ROOT

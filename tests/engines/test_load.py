@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from paddock.inference.load import generated_tokens, open_requests
+from paddock.responders.clients.load import generated_tokens, open_requests
 from tests.support.servers import free_port
 
 TWO_ENGINES = """\

@@ -16,11 +16,11 @@ from paddock.engines.spec import Workload
 from paddock.engines.vllm import MAX_STOP_STRINGS, VERSION, VllmEngine
 from paddock.engines.vllm_limits import DROPPED, METHODS, NEVER_HAD
 from paddock.errors import PermanentError
-from paddock.inference.protocol import Sampling, Target, completion_body, read_reply
-from paddock.lifecycle.admission import admit
-from paddock.lifecycle.deploying import describe_service
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.submit.admission import admit
+from paddock.lifecycle.submit.deploying import describe_service
 from paddock.prompts.formatter import Stops
+from paddock.responders.clients.protocol import Sampling, Target, completion_body, read_reply
 from paddock.settings import load_settings
 from paddock.submission.request import GenerationParams
 from tests.support import stub_engine

@@ -3,7 +3,7 @@ import pytest
 from paddock.engines.sizing import GIB, ModelSize, count_gpus
 from paddock.engines.transformers import TransformersEngine
 from paddock.errors import InputError, PermanentError
-from paddock.lifecycle import deploying, preparing
+from paddock.lifecycle.submit import deploying, preparing
 from paddock.settings import Settings
 from tests.support.models import edit_json, write_model
 

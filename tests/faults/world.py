@@ -18,8 +18,9 @@ import pytest
 from sqlalchemy import update
 
 from paddock.ledger import schema
-from paddock.lifecycle import deploying, preparing, registering, retiring
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.submit import deploying, preparing, registering
+from paddock.lifecycle.teardown import retiring
 from tests.support import stub_engine
 from tests.support.cluster import api_server
 from tests.support.hub import Hub, Throttle
@@ -48,7 +49,7 @@ import os, sys
 
 if "scheduler" in sys.argv:
     import airflow.providers.amazon.aws.hooks.s3, psycopg
-    import paddock.airflow.operators, paddock.lifecycle.checking, paddock.lifecycle.uploading
+    import paddock.airflow.operators, paddock.lifecycle.submit.checking, paddock.lifecycle.submit.uploading
     import paddock.lifecycle.sweep.steps, paddock.weights.convert.engine_format
 
     if os.environ.get("PADDOCK_PLATFORM") == "kubernetes":

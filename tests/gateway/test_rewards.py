@@ -1,7 +1,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from paddock.inference.reward import RewardModel
+from paddock.responders.reward import RewardModel
 from tests.support.servers import wait_for
 from tests.support.stack import HELLO
 

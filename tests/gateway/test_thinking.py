@@ -3,10 +3,10 @@ import json
 
 import pytest
 
-from paddock.inference.client import EngineClient
-from paddock.inference.protocol import Target
-from paddock.inference.remote import RemoteModel
-from paddock.inference.reward import RewardModel
+from paddock.responders.clients.client import EngineClient
+from paddock.responders.clients.protocol import Target
+from paddock.responders.remote import RemoteModel
+from paddock.responders.reward import RewardModel
 from tests.support.prompts import saying
 
 HI = {"chat_history": [{"sender": "user", "message": "Hi"}]}

@@ -6,7 +6,7 @@ from paddock.errors import NotFoundError
 from paddock.ledger.ratings import Point
 from paddock.ledger.retention import prune
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.admission import admit
+from paddock.lifecycle.submit.admission import admit
 from paddock.settings import Settings
 from tests.support.fixtures import put_deployed
 

@@ -7,8 +7,9 @@ import pytest
 
 from paddock.errors import InputError, PermanentError
 from paddock.ledger.runs import OwnershipLostError
-from paddock.lifecycle import checking, deploying, preparing, registering, retiring
 from paddock.lifecycle.stages import stage
+from paddock.lifecycle.submit import checking, deploying, preparing, registering
+from paddock.lifecycle.teardown import retiring
 from paddock.platforms.service import Service
 from tests.support.models import write_tokenizer
 from tests.support.servers import wait_for

@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
-from paddock.inference.probe import probe
-from paddock.inference.protocol import Target
 from paddock.platforms.service import Observation, Service
+from paddock.responders.clients.probe import probe
+from paddock.responders.clients.protocol import Target
 from tests.lifecycle.test_sweep import events, outcomes, statuses, sweep
 from tests.support.models import edit_json
 
@@ -81,5 +81,5 @@ def test_what_a_restart_cannot_mend_is_reported_once(pipeline, model, monkeypatc
 def test_a_slow_engine_hangs_only_if_it_makes_no_tokens(stub, monkeypatch, counts, found):
     assert probe(Target(stub.url, "m"), 60) == "working"
     stub.delay, counts = 60, iter(counts)
-    monkeypatch.setattr("paddock.inference.probe.generated_tokens", lambda _: next(counts))
+    monkeypatch.setattr("paddock.responders.clients.probe.generated_tokens", lambda _: next(counts))
     assert probe(Target(stub.url, "m"), 0.1) == found

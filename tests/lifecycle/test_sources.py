@@ -3,7 +3,7 @@
 import pytest
 
 from paddock.ledger.record import build_record
-from paddock.lifecycle import preparing
+from paddock.lifecycle.submit import preparing
 from paddock.weights.prepare import prepare
 from paddock.weights.store.location import open_location
 from tests.support.llamacpp import convertible_model, put_on_path

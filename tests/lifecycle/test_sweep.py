@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from paddock.errors import PaddockError
-from paddock.lifecycle import preparing, registering, retiring
+from paddock.lifecycle.submit import preparing, registering
 from paddock.lifecycle.sweep.steps import act_on_plan, plan_sweep
+from paddock.lifecycle.teardown import retiring
 from paddock.platforms.service import Service
 
 pytestmark = pytest.mark.slow

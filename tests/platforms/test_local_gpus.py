@@ -2,7 +2,7 @@ import pytest
 
 from paddock.engines.transformers import TransformersEngine
 from paddock.errors import PermanentError
-from paddock.lifecycle import retiring
+from paddock.lifecycle.teardown import retiring
 from paddock.platforms import local_gpus
 from tests.support.fixtures import STUB_SPEC
 

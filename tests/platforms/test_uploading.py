@@ -8,10 +8,12 @@ import pytest
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.ledger.runs import OwnershipLostError
-from paddock.lifecycle import deploying, pod_leases, retiring
+from paddock.lifecycle import pod_leases
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.registering import register
-from paddock.lifecycle.uploading import Uploader
+from paddock.lifecycle.submit import deploying
+from paddock.lifecycle.submit.registering import register
+from paddock.lifecycle.submit.uploading import Uploader
+from paddock.lifecycle.teardown import retiring
 from tests.support.cluster import PODS
 from tests.support.cluster_stack import put_secrets
 from tests.support.models import write_model

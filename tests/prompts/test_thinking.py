@@ -1,7 +1,7 @@
 import pytest
 
-from paddock.inference.answers import AnswerReader
-from paddock.inference.protocol import Reply
+from paddock.responders.answers import AnswerReader
+from paddock.responders.clients.protocol import Reply
 from tests.support.models import CHAT_TEMPLATE
 from tests.support.prompts import formatter, saying, tokenizer_with
 

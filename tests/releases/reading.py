@@ -1,10 +1,10 @@
 import json
 
-from paddock.inference.model import Models
 from paddock.ledger.record import build_record
 from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.plan import SweepPlan
 from paddock.prompts.conversation import Conversation
+from paddock.responders.hosted import Models
 from paddock.settings import Settings
 from tests.support.stack import HELLO
 

@@ -12,9 +12,10 @@ from pathlib import Path
 import pytest
 
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle import deploying, preparing, registering, retiring
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.submit import deploying, preparing, registering
 from paddock.lifecycle.sweep.steps import plan_sweep
+from paddock.lifecycle.teardown import retiring
 from paddock.settings import Settings
 from paddock.weights.store.manifest import MANIFEST
 from tests.releases.reading import contents

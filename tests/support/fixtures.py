@@ -12,9 +12,9 @@ from paddock.engines.spec import ServingSpec
 from paddock.engines.transformers import TransformersEngine
 from paddock.gateway.app import create_app
 from paddock.ledger import Ledger
-from paddock.lifecycle import checking, deploying, preparing, registering
-from paddock.lifecycle.admission import admit
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.submit import checking, deploying, preparing, registering
+from paddock.lifecycle.submit.admission import admit
 from paddock.platforms.service import Service
 from paddock.prompts.tokenizer import TokenizerDefinition
 from paddock.settings import load_settings
@@ -93,7 +93,7 @@ def pipeline(tmp_path, monkeypatch):
     monkeypatch.setenv("PADDOCK_MODELS_DIR", str(tmp_path / "models"))
     monkeypatch.setenv("PADDOCK_STRESS_REQUESTS", "3")
     monkeypatch.setattr(TransformersEngine, "serving_spec", lambda *_: STUB_SPEC)
-    monkeypatch.setattr("paddock.lifecycle.retiring.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.lifecycle.teardown.retiring.ROUTING_SECONDS", 0)
     pipeline = Pipeline(tmp_path / "models")
     yield pipeline
     pipeline.installation.platform.stop_all()

@@ -11,7 +11,7 @@ from paddock.airflow.hooks import open_installation
 from paddock.airflow.tasks import registered_run, reporting
 from paddock.errors import PermanentError
 from paddock.ledger.checks import CheckRun, Name
-from paddock.lifecycle.measuring import record_failure
+from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.stages import describe
 from paddock.submission.schema import Document
 
@@ -35,7 +35,7 @@ def _check_run(context: Context) -> CheckRun:
 
 def _work(name: Name) -> ModuleType:
     """Imported late, so that parsing a DAG stays quick."""
-    from paddock.lifecycle import profiling, scoring
+    from paddock.lifecycle.checks import profiling, scoring
 
     return scoring if name == "safety" else profiling
 

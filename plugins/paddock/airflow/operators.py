@@ -10,9 +10,10 @@ from paddock.airflow.hooks import open_installation
 from paddock.airflow.tasks import perform, reporting, triggering_user
 from paddock.airflow.triggers import wait_deferred
 from paddock.ledger.runs import Run
-from paddock.lifecycle import deploying, retiring
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import logging_to
+from paddock.lifecycle.submit import deploying
+from paddock.lifecycle.teardown import retiring
 from paddock.settings import Settings
 
 # Each task is a new process, so each imports only what its own stage needs.
@@ -22,7 +23,7 @@ class RegisterOperator(BaseOperator):
     """Validates the conf, and records the submission as pending. Returns its id."""
 
     def execute(self, context: Context) -> str:
-        from paddock.lifecycle.registering import register
+        from paddock.lifecycle.submit.registering import register
 
         with reporting():
             conf = context["dag_run"].conf or {}
@@ -35,7 +36,7 @@ class PrepareOperator(BaseOperator):
     """Checks, quantizes and stores the weights, in the task's own process."""
 
     def execute(self, context: Context) -> None:
-        from paddock.lifecycle.preparing import prepare_here
+        from paddock.lifecycle.submit.preparing import prepare_here
 
         perform(context, prepare_here)
 
@@ -83,7 +84,7 @@ class StressCheckOperator(BaseOperator):
     """Sends conversations through the submission's own formatter and sampling settings."""
 
     def execute(self, context: Context) -> None:
-        from paddock.lifecycle.checking import stress_check
+        from paddock.lifecycle.submit.checking import stress_check
 
         perform(context, stress_check)
 
@@ -104,7 +105,7 @@ class PublishOperator(BaseOperator):
             if not installation.settings.mirror_org:
                 self.log.info("PADDOCK_MIRROR_ORG is unset, so nothing is pushed")
                 return None
-            from paddock.lifecycle.publishing import publish_run
+            from paddock.lifecycle.submit.publishing import publish_run
 
             return publish_run(installation, context["run_id"])
 

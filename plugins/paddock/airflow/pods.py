@@ -29,7 +29,7 @@ class PreparePodOperator(KubernetesPodOperator):
         super().__init__(**kwargs)
 
     def execute(self, context: Context, event: Any = None) -> None:
-        from paddock.lifecycle.uploading import Uploader
+        from paddock.lifecycle.submit.uploading import Uploader
 
         def prepare(installation: Installation, run: Run) -> None:
             uploader = Uploader(installation, run, lambda line: self.log.info("%s", line))

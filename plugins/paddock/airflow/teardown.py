@@ -6,8 +6,8 @@ from airflow.sdk import BaseOperator, Context
 
 from paddock.airflow.hooks import open_installation
 from paddock.airflow.tasks import reporting, triggering_user
-from paddock.lifecycle import retiring
 from paddock.lifecycle.stages import logging_to
+from paddock.lifecycle.teardown import retiring
 from paddock.submission.schema import Document, FieldError
 
 

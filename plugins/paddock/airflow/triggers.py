@@ -10,12 +10,13 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from paddock.airflow.hooks import open_installation
 from paddock.errors import PaddockError, PermanentError
 from paddock.ledger.runs import Run
-from paddock.lifecycle import deploying, pod_leases
+from paddock.lifecycle import pod_leases
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.submit import deploying
 from paddock.redaction import redact
 
 if TYPE_CHECKING:
-    from paddock.lifecycle.uploading import Uploader
+    from paddock.lifecycle.submit.uploading import Uploader
 
 POLL_SECONDS = 0.5
 # A prepare takes minutes or hours.
@@ -48,7 +49,7 @@ class StageTrigger(BaseTrigger):
         if self.condition == "lease":
             return pod_leases.is_free(installation, run)
         if self._uploader is None:
-            from paddock.lifecycle.uploading import Uploader
+            from paddock.lifecycle.submit.uploading import Uploader
 
             # Kept between looks, since it knows how much of the pod's log has been shown.
             self._uploader = Uploader(installation, run, lambda line: self.log.info("%s", line))

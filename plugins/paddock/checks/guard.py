@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from paddock.checks.passages import passages
 from paddock.errors import PaddockError, PermanentError
-from paddock.inference.client import EngineClient, EngineError
-from paddock.inference.protocol import Target
+from paddock.responders.clients.client import EngineClient, EngineError
+from paddock.responders.clients.protocol import Target
 
 # With the message that it answers, this fits a context of 2048 tokens of ordinary text.
 _PASSAGE_CHARACTERS, _PROMPT_CHARACTERS = 4000, 1000

@@ -11,8 +11,8 @@ from paddock.checks import builtin_judge
 from paddock.checks.guard import GuardJudge
 from paddock.checks.passages import passages
 from paddock.errors import InputError
-from paddock.inference.classifier import Classifier
-from paddock.inference.protocol import Target
+from paddock.responders.classifier import Classifier
+from paddock.responders.clients.protocol import Target
 from paddock.settings import Settings
 
 THRESHOLD = 0.5

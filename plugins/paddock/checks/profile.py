@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from paddock.checks.conversations import sample_conversation
 from paddock.checks.stress import percentiles
-from paddock.inference.client import EngineClient, EngineError
-from paddock.inference.model import Model
 from paddock.prompts.conversation import Conversation, Message
+from paddock.responders.clients.client import EngineClient, EngineError
+from paddock.responders.hosted import Model
 
 CONCURRENCIES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _LEVEL_SHARE = 1 / len(CONCURRENCIES)

@@ -12,9 +12,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from paddock.checks.conversations import sample_conversation, varied_conversations
-from paddock.inference.client import EngineError, EngineTimeoutError
-from paddock.inference.protocol import Completion
 from paddock.prompts.conversation import Conversation
+from paddock.responders.clients.client import EngineError, EngineTimeoutError
+from paddock.responders.clients.protocol import Completion
 
 logger = logging.getLogger(__name__)
 

@@ -31,7 +31,7 @@ def _why_unseen(request: Request, settings: Settings) -> str | None:
 
 def _look_at_weights(request: Request, settings: Settings) -> tuple[dict[str, Any], int, str]:
     """The checkpoint's facts, and the artifact's size and key."""
-    from paddock.lifecycle.preparing import checkpoint_facts, plan_weights
+    from paddock.lifecycle.submit.preparing import checkpoint_facts, plan_weights
     from paddock.submission.schema import FieldError
 
     if not (reason := _why_unseen(request, settings)):
@@ -54,9 +54,9 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
     """Print the InferenceService or Deployment that a request would get. It needs no cluster."""
     import yaml
 
-    from paddock.lifecycle.admission import admit
-    from paddock.lifecycle.deploying import count_gpus, describe_service
     from paddock.lifecycle.installation import Installation
+    from paddock.lifecycle.submit.admission import admit
+    from paddock.lifecycle.submit.deploying import count_gpus, describe_service
 
     settings = load_settings().model_copy(update={"platform": "kubernetes"})
     request = admit(read_document(file), settings)

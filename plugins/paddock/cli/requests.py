@@ -18,7 +18,7 @@ Version = Annotated[int, typer.Option(min=1, max=10**9, help="The version to nam
 
 
 def read_request(file: Path) -> Request:
-    from paddock.lifecycle.admission import admit
+    from paddock.lifecycle.submit.admission import admit
 
     return admit(read_document(file), load_settings())
 
@@ -47,7 +47,7 @@ def prompt(
     as_json: JsonFlag = False,
 ) -> None:
     """Print the exact text that the model would see. Only its tokenizer is downloaded."""
-    from paddock.lifecycle.preparing import read_tokenizer
+    from paddock.lifecycle.submit.preparing import read_tokenizer
     from paddock.prompts.formatter import Formatter
     from paddock.prompts.tokenizer import ChatTokenizer
 

@@ -17,6 +17,6 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a model folder with vLLM's completions API."""
-    from paddock.engines.server import process
+    from paddock.model_server import process
 
     process.serve(model_dir, name=name, port=port, host=host, max_model_len=max_model_len)

@@ -28,9 +28,9 @@ def stress(
 ) -> None:
     """Run the stress check against any server."""
     from paddock.checks.stress import StressReport, run_stress
-    from paddock.inference.client import EngineClient
-    from paddock.inference.protocol import Target
-    from paddock.inference.remote import RemoteModel
+    from paddock.responders.clients.client import EngineClient
+    from paddock.responders.clients.protocol import Target
+    from paddock.responders.remote import RemoteModel
 
     settings, target = load_settings(), Target.parse(url, model, api_key)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from paddock.engines.sizing import ModelSize, count_gpus
 from paddock.engines.spec import PADDOCK_USER, PrepareSpec, ServingSpec, Workload
 from paddock.settings import Settings
+from paddock.weights import formats
 from paddock.weights.convert import llamacpp
 
 
@@ -17,7 +18,7 @@ def _slots(best_of: int) -> int:
 class LlamaCppEngine:
     settings: Settings
     weight_format = "gguf"
-    quantization_modes = ("auto", "q8_0", "q4_k_m", "none")
+    quantization_modes = formats.quantization_modes(weight_format)
 
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         # The server sets aside every slot's cache at its start, and spreads whole layers.

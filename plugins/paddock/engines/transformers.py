@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from paddock.engines.sizing import ModelSize, count_gpus
 from paddock.engines.spec import PrepareSpec, ServingSpec, Workload
 from paddock.settings import Settings
+from paddock.weights import formats
 
 
 @dataclass(frozen=True)
 class TransformersEngine:
     settings: Settings
     weight_format = "safetensors"
-    quantization_modes = ("auto", "fp8", "fp8_block", "none")
+    quantization_modes = formats.quantization_modes(weight_format)
 
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         # The server widens quantized weights to 16 bits, and spreads whole layers over its GPUs.
@@ -27,7 +28,7 @@ class TransformersEngine:
         return ServingSpec(
             image=self.settings.prepare_image,
             command=["paddock", "serve"],
-            local_command=["{python}", "-m", "paddock.engines.server"],
+            local_command=["{python}", "-m", "paddock.model_server"],
             arguments=[
                 "{model}",
                 f"--name={workload.served_name}",

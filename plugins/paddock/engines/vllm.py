@@ -10,6 +10,7 @@ from paddock.engines.vllm_limits import (
     check_method_loads,
 )
 from paddock.settings import Settings
+from paddock.weights import formats
 
 # The release whose source the tests check these flags against.
 VERSION = "0.35.0"
@@ -25,7 +26,7 @@ _MOST_SEQUENCES = 256
 class VllmEngine:
     settings: Settings
     weight_format = "safetensors"
-    quantization_modes = ("auto", "fp8", "fp8_block", "none")
+    quantization_modes = formats.quantization_modes(weight_format)
 
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         check_architecture_loads(size.architecture, self.settings.vllm_image)

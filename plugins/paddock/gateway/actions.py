@@ -8,7 +8,7 @@ from paddock.gateway.auth import managed
 from paddock.gateway.state import Gateway
 from paddock.ledger.runs import Run
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.admission import admit
+from paddock.lifecycle.submit.admission import admit
 from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
 

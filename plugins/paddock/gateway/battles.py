@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from paddock.errors import ConflictError
 from paddock.gateway import calls
 from paddock.gateway.state import Gateway
-from paddock.inference.client import EngineError
-from paddock.inference.model import Model
 from paddock.prompts.conversation import Conversation
+from paddock.responders.clients.client import EngineError
+from paddock.responders.hosted import Model
 
 _RANDOM = random.SystemRandom()
 

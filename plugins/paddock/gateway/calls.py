@@ -9,9 +9,9 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from paddock.gateway.state import Gateway
-from paddock.inference.client import EngineError
-from paddock.inference.model import Model, Prediction
 from paddock.prompts.conversation import Conversation
+from paddock.responders.clients.client import EngineError
+from paddock.responders.hosted import Model, Prediction
 
 T = TypeVar("T")
 

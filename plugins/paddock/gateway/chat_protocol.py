@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from paddock.inference.model import Model
-from paddock.inference.protocol import Sampling
 from paddock.prompts.conversation import Conversation, Message
 from paddock.prompts.formatter import Prompt
+from paddock.responders.clients.protocol import Sampling
+from paddock.responders.hosted import Model
 from paddock.submission.schema import ONE_IS_A_LIST, Document
 
 # These change what an answer means, so to ignore them would be to answer wrongly.

@@ -14,9 +14,9 @@ from paddock.gateway.bodies import TooLargeError
 from paddock.gateway.limits import TooManyRequestsError
 from paddock.gateway.pages.rendering import failure_page
 from paddock.gateway.state import UnauthorizedError
-from paddock.inference.client import EngineError, EngineTimeoutError
 from paddock.ledger.runs import QuotaError
 from paddock.redaction import redact
+from paddock.responders.clients.client import EngineError, EngineTimeoutError
 from paddock.submission.schema import FieldError
 
 # The first class that fits decides. Any other failure is a dependency that is down: 503.

@@ -11,11 +11,11 @@ from paddock.gateway.board import Board
 from paddock.gateway.brief_cache import BriefCache
 from paddock.gateway.limits import Outages, Queues, RateLimit
 from paddock.gateway.metrics import Metrics
-from paddock.inference.client import EngineClient
-from paddock.inference.model import Model, Models
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.retiring import ROUTING_SECONDS
+from paddock.lifecycle.teardown.retiring import ROUTING_SECONDS
+from paddock.responders.clients.client import EngineClient
+from paddock.responders.hosted import Model, Models
 from paddock.settings import Settings
 
 

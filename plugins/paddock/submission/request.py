@@ -14,7 +14,7 @@ from paddock.submission.templates import Templates
 MAX_REQUEST_BYTES = 64 * 1024
 # As `base_model`: use the whole weights that lie beside an adapter, as they are.
 NO_ADAPTER = "none"
-QuantizationMode = Literal["auto", "fp8", "fp8_block", "none", "q8_0", "q4_k_m"]
+QuantizationMode = Literal["auto", "fp8", "fp8_block", "w4a16", "none", "q8_0", "q4_k_m"]
 FormatterName = Literal["auto", "plain", "chatml"]
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,95}"

@@ -8,5 +8,10 @@ GGUF_BITS_PER_WEIGHT = {"q8_0": 8.5, "q4_k_m": 5.0, "none": 16.0}
 CUSTOM_PREFIX = "declared-"
 
 
+def quantization_modes(weight_format: str) -> tuple[str, ...]:
+    """What a request may name for an engine that loads this format."""
+    return ("auto", *MODES[weight_format])
+
+
 def is_custom(weight_format: str) -> bool:
     return weight_format.startswith(CUSTOM_PREFIX)

@@ -18,8 +18,8 @@ from paddock.cli.stack.environment import stack_environment
 from paddock.errors import InputError, PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi, AirflowError
-from paddock.lifecycle.deploying import revive
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.submit.deploying import revive
 from paddock.platforms.local import LocalPlatform
 from paddock.processes.daemon import Daemon, port_is_free
 from paddock.settings import Settings

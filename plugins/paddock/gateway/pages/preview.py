@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from paddock.errors import PaddockError
-from paddock.lifecycle.preparing import plan_weights, read_tokenizer
+from paddock.lifecycle.submit.preparing import plan_weights, read_tokenizer
 from paddock.prompts.conversation import Conversation
 from paddock.prompts.formatter import Formatter, Prompt
 from paddock.prompts.tokenizer import ChatTokenizer

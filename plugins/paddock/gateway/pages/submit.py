@@ -15,7 +15,7 @@ from paddock.gateway.pages.preview import Previews
 from paddock.gateway.pages.rendering import redirect, render
 from paddock.gateway.pages.session import Developer, Posted
 from paddock.gateway.state import Current, Gateway
-from paddock.lifecycle.admission import admit
+from paddock.lifecycle.submit.admission import admit
 from paddock.prompts.conversation import Conversation
 from paddock.redaction import redact
 from paddock.submission.request import FormatterName, QuantizationMode

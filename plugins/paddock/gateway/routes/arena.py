@@ -12,12 +12,12 @@ from paddock.gateway.auth import Admin
 from paddock.gateway.bodies import Body, documented, read_bytes
 from paddock.gateway.records import record
 from paddock.gateway.state import Current, Gateway
-from paddock.inference.judges import BattleJudge, EndpointJudge, RewardJudge
-from paddock.inference.protocol import Target
 from paddock.ledger.battles import Winner
 from paddock.ledger.record import Record
 from paddock.lifecycle.sweep.plan import SweepPlan
 from paddock.prompts.conversation import Conversation
+from paddock.responders.clients.protocol import Target
+from paddock.responders.judges import BattleJudge, EndpointJudge, RewardJudge
 from paddock.submission.request import Label, RepoName
 from paddock.submission.schema import Document, FieldError
 

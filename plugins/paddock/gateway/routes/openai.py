@@ -20,8 +20,8 @@ from paddock.gateway.bodies import Body, documented
 from paddock.gateway.chat_protocol import ChatRequest
 from paddock.gateway.failures import openai_error, status_of
 from paddock.gateway.state import Current, Gateway
-from paddock.inference.client import EngineError, EngineTimeoutError
-from paddock.inference.model import Model
+from paddock.responders.clients.client import EngineError, EngineTimeoutError
+from paddock.responders.hosted import Model
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 

@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from paddock.errors import PaddockError
 from paddock.ledger.state import LIVE, Submission
-from paddock.lifecycle import artifacts, deploying, retiring
+from paddock.lifecycle import artifacts
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import describe
+from paddock.lifecycle.submit import deploying
 from paddock.lifecycle.sweep.plan import Action, Kind, SweepPlan
+from paddock.lifecycle.teardown import retiring
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal
 
-from paddock.inference.probe import probe
-from paddock.inference.protocol import Target
 from paddock.ledger.artifacts import Artifact
 from paddock.ledger.state import Submission
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import describe
 from paddock.lifecycle.sweep.outages import Outage
 from paddock.platforms.service import Listed, Observation, Service
+from paddock.responders.clients.probe import probe
+from paddock.responders.clients.protocol import Target
 
 RunState = Literal["alive", "ended", "absent"]
 

@@ -1,1 +1,0 @@
-"""Ask a deployed model: format the prompt, sample replies, and pick one."""

@@ -1,0 +1,1 @@
+"""The checks that measure a model once it is deployed."""

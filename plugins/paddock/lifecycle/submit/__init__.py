@@ -1,0 +1,1 @@
+"""The stages of a submission, from its request to a deployed model."""

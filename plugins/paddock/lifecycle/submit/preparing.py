@@ -1,0 +1,177 @@
+"""The `prepare` stage: check the repo, then have its artifact in the store."""
+
+import logging
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from paddock.checks.conversations import varied_conversations
+from paddock.engines.blocks import block_facts
+from paddock.engines.registry import get_engine
+from paddock.engines.shape import Shape
+from paddock.engines.spec import PrepareSpec
+from paddock.errors import PaddockError
+from paddock.ledger.runs import Run
+from paddock.ledger.state import Json, Submission
+from paddock.lifecycle import artifacts
+from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.leases import leasing
+from paddock.lifecycle.stages import Progress
+from paddock.lifecycle.submit.deploying import service_for
+from paddock.prompts.formatter import Formatter
+from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
+from paddock.settings import Settings
+from paddock.submission.request import Request
+from paddock.submission.schema import FieldError
+from paddock.weights.checkpoint.architecture import attention_heads, context_length
+from paddock.weights.plan import OnlyGgufError, WeightsPlan, make_plan
+from paddock.weights.prepare import prepare
+from paddock.weights.source.find import fetch_tokenizer
+from paddock.weights.store.manifest import read_manifest
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PendingArtifact:
+    """Weights that have yet to be written."""
+
+    plan: WeightsPlan
+    uri: str
+    spec: PrepareSpec
+
+
+def read_tokenizer(request: Request, revision: str, settings: Settings) -> TokenizerDefinition:
+    with tempfile.TemporaryDirectory(prefix="paddock-") as folder:
+        fetch_tokenizer(
+            request.model_repo,
+            Path(folder),
+            revision=revision,
+            subfolder=request.subfolder,
+            base_model=request.base_model,
+            settings=settings,
+        )
+        return TokenizerDefinition.read(Path(folder))
+
+
+def plan_weights(request: Request, revision: str, settings: Settings) -> WeightsPlan:
+    engine = get_engine(request.engine or settings.default_engine, settings)
+    try:
+        plan = make_plan(
+            request.model_repo,
+            revision=revision,
+            subfolder=request.subfolder,
+            base_model=request.base_model,
+            mode=request.quantization_mode,
+            weight_format=engine.weight_format,
+            settings=settings,
+        )
+    except OnlyGgufError:
+        if request.engine not in (None, settings.default_engine):
+            raise
+        return plan_weights(request.model_copy(update={"engine": "llamacpp"}), revision, settings)
+    wanted = request.generation_params.context_tokens
+    if (context := context_length(plan.checkpoint.config)) and wanted > context:
+        reason = (
+            f"max_input_tokens and max_output_tokens add up to {wanted}, "
+            f"and the model's context is {context}"
+        )
+        raise FieldError({"generation_params": reason}, "Lower max_input_tokens.")
+    return plan
+
+
+def checkpoint_facts(plan: WeightsPlan) -> Json:
+    checkpoint, config = plan.checkpoint, plan.checkpoint.config
+    shape, tensors = Shape(config), checkpoint.weights.tensors.values()
+    return {
+        "architecture": checkpoint.architecture,
+        "num_parameters": checkpoint.num_parameters,
+        "warnings": list(plan.warnings),
+        "context_length": context_length(config),
+        "attention_heads": attention_heads(config),
+        "quant_method": (checkpoint.quantization or {}).get("quant_method"),
+        **shape.cache_facts(),
+        **block_facts(shape, plan.quantization_mode, checkpoint.quantization, tensors),
+    }
+
+
+def _inspect(installation: Installation, run: Run, submission: Submission) -> WeightsPlan:
+    """Every check that needs no weights, including a trial of the formatter."""
+    ledger, request = installation.ledger, submission.request
+    plan = plan_weights(request, submission.revision or request.revision, installation.settings)
+    engine = get_engine(str(request.engine), installation.settings)
+    if engine.weight_format != plan.recipe.weight_format:
+        logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)
+        request = request.model_copy(update={"engine": "llamacpp"})
+        ledger.runs.update(run, request=request.model_dump(mode="json"))
+    for warning in plan.warnings:
+        logger.warning("%s", warning)
+    facts = checkpoint_facts(plan)
+    submission = ledger.runs.update(run, revision=plan.commit, checkpoint=facts)
+    # A model that can never fit, or has no server to run it, is refused before its weights move.
+    uri = installation.store_of(request.engine).child(plan.key).uri
+    installation.platform.render(service_for(installation, submission, uri, plan.estimated_bytes))
+    definition = read_tokenizer(request, plan.commit or request.revision, installation.settings)
+    formatter = Formatter(request, ChatTokenizer(definition))
+    for conversation in varied_conversations(
+        2, min(request.generation_params.context_tokens, 4096)
+    ):
+        formatter.format(conversation)
+    ledger.runs.update(run, tokenizer=ledger.tokenizers.put(definition.pack()))
+    return plan
+
+
+def record_artifact(installation: Installation, run: Run, uri: str, *, cache_hit: bool) -> bool:
+    """Put the artifact in the record, if it is complete and has lost no file."""
+    location = installation.location(uri)
+    if (manifest := read_manifest(location)) is None or manifest.damaged(location.sizes()):
+        return False
+    installation.ledger.artifacts.mark_complete(uri)
+    artifact = {
+        "uri": uri,
+        "bytes": manifest.bytes,
+        "quantization_mode": manifest.quantization_mode,
+        "cache_hit": cache_hit,
+    }
+    installation.ledger.runs.update(run, artifact=artifact)
+    if cache_hit:
+        logger.info("%s is in the store already, so no weights are moved", uri)
+    return True
+
+
+def begin(installation: Installation, run: Run) -> PendingArtifact | None:
+    """None if a redeploy still has its weights, so that it needs nothing of the Hub."""
+    submission = installation.ledger.runs.check(run)
+    uri = submission.artifact_reference
+    if uri and submission.artifact and record_artifact(installation, run, uri, cache_hit=True):
+        return None
+    plan = _inspect(installation, run, submission)
+    engine = str(installation.ledger.runs.check(run).request.engine)
+    spec = get_engine(engine, installation.settings).prepare_spec()
+    return PendingArtifact(plan, artifacts.refer(installation, run, plan.key), spec)
+
+
+def prepare_here(installation: Installation, run: Run) -> None:
+    ledger = installation.ledger
+    if (job := begin(installation, run)) is None:
+        return
+    report = Progress(ledger, run, "bytes")
+    with leasing(ledger, job.uri, lambda: ledger.runs.check(run)) as lease:
+        assert lease is not None
+        if record_artifact(installation, run, job.uri, cache_hit=True):
+            return
+
+        def progress(done: int, total: int) -> None:
+            lease.check()
+            report(done, total)
+
+        prepare(
+            job.plan,
+            installation.location(job.uri),
+            settings=installation.settings,
+            installation=ledger.installation,
+            progress=progress,
+            step=job.spec.step,
+        )
+        if not record_artifact(installation, run, job.uri, cache_hit=False):
+            raise PaddockError(f"{job.uri} has no manifest, although it has just been written.")

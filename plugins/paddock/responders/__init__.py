@@ -1,0 +1,1 @@
+"""What answers a conversation for a submission, and how the best of its replies is picked."""

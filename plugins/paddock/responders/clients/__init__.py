@@ -1,0 +1,1 @@
+"""Talk to an engine in its own protocol."""
