@@ -101,6 +101,20 @@ def test_logprobs_are_the_models_own_whatever_the_sampling(client):
     assert sampled["token_logprobs"][0] < -0.01
 
 
+def test_the_prompts_logprobs_come_in_vllms_shape(client):
+    said = reply(client, **FRANCE, logprobs=0, return_token_ids=True)
+    assert said["prompt_logprobs"] is None
+    paris, prompt = said["token_ids"][0], said["prompt_token_ids"]
+    fields = {"prompt": [*prompt, paris], "max_tokens": 1}
+    first, *rest = reply(client, **fields, prompt_logprobs=0)["prompt_logprobs"]
+    assert first is None
+    assert [list(entry) for entry in rest] == [[str(token)] for token in fields["prompt"][1:]]
+    logprob = pytest.approx(said["logprobs"]["token_logprobs"][0], abs=1e-3)
+    assert rest[-1][str(paris)] == {"logprob": logprob, "rank": 1, "decoded_token": " Paris"}
+    with_rivals = reply(client, **fields, prompt_logprobs=3)["prompt_logprobs"][-1]
+    assert [told["rank"] for told in with_rivals.values()] == [1, 2, 3]
+
+
 def test_a_stream_joins_to_the_whole_answer(client):
     fields = {"prompt": "Once upon", "n": 3, "seed": 3, "max_tokens": 8, "stop": ["e, ", " the"]}
     whole = complete(client, **fields)

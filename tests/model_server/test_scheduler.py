@@ -126,3 +126,31 @@ def test_cancelled_requests_get_no_more_work(packed):
 @pytest.mark.parametrize(("add", "ids"), [(True, [256, 72, 105]), (False, [72, 105])])
 def test_text_gets_the_tokenizers_special_tokens_on_request(packed, add, ids):
     assert packed.submit("Hi", add_special_tokens=add).prompt == ids
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "mamba"])
+def test_a_prompts_logprobs_are_transformers_and_its_logits_come_in_pieces(tmp_path, architecture):
+    import torch
+
+    from paddock.model_server.model import load_model
+
+    capped = {"final_logit_softcapping": 2.0} if architecture == "gemma2" else {}
+    reference = save_checkpoint(tmp_path, architecture, **capped)
+    bench, prompt, rows = Bench(load_model(tmp_path)), [n * 7 % 256 for n in range(257)], []
+    plain = bench.alone(prompt, temperature=0)
+    bench.model.runner._network.lm_head.register_forward_hook(
+        lambda _, __, logits: rows.append(logits.shape[1])
+    )
+    bench.submit("A neighbour", max_tokens=9)
+    scored = bench.submit(prompt, temperature=0, prompt_logprobs=0)
+    assert bench.tokens(scored) == plain
+    assert max(rows) <= 128 + 1
+
+    with torch.no_grad():
+        table = reference(torch.tensor([prompt])).logits[0].log_softmax(-1)
+    first, *entries = scored.prompt_logprobs.entries
+    assert first is None
+    assert [{token: told["logprob"] for token, told in each.items()} for each in entries] == [
+        {token: pytest.approx(table[row, token].item(), abs=2e-3)}
+        for row, token in enumerate(prompt[1:])
+    ]

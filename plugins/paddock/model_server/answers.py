@@ -14,9 +14,11 @@ async def whole(name: str, generation: Generation, deltas: AsyncIterator[Delta])
     replies: list[list[Delta]] = [[] for _ in range(generation.request.n)]
     async for delta in deltas:
         replies[delta.index].append(delta)
+    scored = generation.prompt_logprobs
+    of_prompt = {"prompt_logprobs": scored.entries if scored else None}
     return {
         **_heading(name),
-        "choices": [_choice(generation, reply, first=True) for reply in replies],
+        "choices": [_choice(generation, reply, first=True) | of_prompt for reply in replies],
         "usage": _usage(generation, sum(map(len, replies))),
     }
 

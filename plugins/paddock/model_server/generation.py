@@ -9,12 +9,10 @@ from typing import Any
 from torch import Tensor
 
 from paddock.model_server.model import LoadedModel
+from paddock.model_server.prompt_logprobs import LOWEST_LOGPROB, PromptLogprobs
 from paddock.model_server.protocol import CompletionRequest
 from paddock.model_server.sampling import penalize, sample
 from paddock.model_server.text import Detokenizer, StopWords
-
-# JSON has no infinity.
-LOWEST_LOGPROB = -9999.0
 
 
 @dataclass(frozen=True)
@@ -102,6 +100,14 @@ class Generation:
         self.cancelled = False
         self.cache: Any = None
         self.prefilled = 0
+        self.prompt_logprobs: PromptLogprobs | None = None
+        # vLLM accepts 0 for a stream, and sends none.
+        if request.prompt_logprobs is not None and not request.stream:
+            self.prompt_logprobs = PromptLogprobs(
+                self.prompt,
+                request.prompt_logprobs,
+                lambda token: model.decode([token], skip_special_tokens=False),
+            )
         self.unfinished = [
             GrowingReply(index, request, self.prompt, model) for index in range(request.n)
         ]

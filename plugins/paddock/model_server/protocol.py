@@ -40,7 +40,6 @@ UNSUPPORTED = (
     "logit_bias",
     "logprob_token_ids",
     "prompt_embeds",
-    "prompt_logprobs",
     "response_format",
     "return_tokens_as_token_ids",
     "structured_outputs",
@@ -92,6 +91,7 @@ class CompletionRequest(BaseModel):
     stop_token_ids: list[int] = Field(default=[], max_length=128)
     skip_special_tokens: bool = True
     logprobs: int | None = Field(default=None, ge=0, le=5)
+    prompt_logprobs: int | None = Field(default=None, ge=0, le=20)
     return_token_ids: bool = False
     stream: bool = False
     stream_options: StreamOptions | None = None
@@ -113,6 +113,8 @@ class CompletionRequest(BaseModel):
             raise ValueError(f"n must be 1 at temperature 0, not {self.n}")
         if self.min_tokens > self.max_tokens:
             raise ValueError(f"min_tokens must not be above max_tokens ({self.max_tokens})")
+        if self.prompt_logprobs and self.stream:
+            raise ValueError("prompt_logprobs are not available in a stream")
         if self.stream_options and not self.stream:
             raise ValueError("stream_options needs stream to be true")
         return self

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from paddock.model_server.attention import SharedPromptCache, packed_attention
+from paddock.model_server.prompt_logprobs import PromptLogprobs
 
 # In these, tokens meet only in plain or sliding-window attention. The tests compare each with
 # transformers' own forward pass.
@@ -26,6 +28,9 @@ PACKABLE = frozenset(
     }
 )
 
+# Of a prompt that is scored, the logits of this many tokens are in memory at once.
+SCORED_ROWS = 128
+
 CacheT = TypeVar("CacheT")
 
 
@@ -33,7 +38,8 @@ class Runner(Protocol[CacheT]):
     packs: bool
     """Whether `forward` takes several requests, and a prompt in pieces."""
 
-    def open(self, prompt_length: int) -> CacheT: ...
+    def open(self, prompt_length: int, scored: PromptLogprobs | None = None) -> CacheT:
+        """`scored` is shown the logits that follow every token of the prompt."""
 
     def forward(self, work: Sequence[tuple[CacheT, Sequence[int]]]) -> Sequence[Tensor]:
         """Feed each cache a run of its prompt, or else one token for each of its replies.
@@ -45,6 +51,12 @@ class Runner(Protocol[CacheT]):
         """Go on with these rows of the last logits. After a prompt, each is row 0."""
 
 
+class PackedCache(SharedPromptCache):
+    def __init__(self, prompt_length: int, scored: PromptLogprobs | None) -> None:
+        super().__init__(prompt_length)
+        self.scored = scored
+
+
 class PackedRunner:
     packs = True
 
@@ -54,11 +66,11 @@ class PackedRunner:
         self._network = network
         self._device = network.get_input_embeddings().weight.device
 
-    def open(self, prompt_length: int) -> SharedPromptCache:
-        return SharedPromptCache(prompt_length)
+    def open(self, prompt_length: int, scored: PromptLogprobs | None = None) -> PackedCache:
+        return PackedCache(prompt_length, scored)
 
     @torch.inference_mode()
-    def forward(self, work: Sequence[tuple[SharedPromptCache, Sequence[int]]]) -> Sequence[Tensor]:
+    def forward(self, work: Sequence[tuple[PackedCache, Sequence[int]]]) -> Sequence[Tensor]:
         ids: list[int] = []
         positions: list[int] = []
         segments, wanted = [], []
@@ -67,7 +79,7 @@ class PackedRunner:
             ids += tokens
             positions += cache.positions(len(tokens))
             segments.append((cache, slice(start, end)))
-            wanted.append(range(end - 1 if cache.prefilling else start, end))
+            wanted.append(range(end - 1 if cache.prefilling and not cache.scored else start, end))
         output = self._network(
             input_ids=torch.tensor([ids], device=self._device),
             position_ids=torch.tensor([positions], device=self._device),
@@ -76,19 +88,25 @@ class PackedRunner:
             use_cache=False,
             segments=segments,
         )
-        logits: Tensor = output.logits[0].float()
+        results = list(output.logits[0].float().split([len(span) for span in wanted]))
+        for index, (cache, _) in enumerate(work):
+            if cache.scored and cache.prefilling:
+                cache.scored.read(cache.positions(1)[0], results[index])
+                results[index] = results[index][-1:]
         for cache, tokens in work:
             cache.advance(len(tokens))
-        return torch.split(logits, [len(span) for span in wanted])
+        return results
 
     @torch.inference_mode()
-    def keep(self, cache: SharedPromptCache, rows: Sequence[int]) -> None:
+    def keep(self, cache: PackedCache, rows: Sequence[int]) -> None:
         cache.keep(rows)
 
 
+@dataclass
 class ModelCache:
     """Whatever cache the model made for one request."""
 
+    scored: PromptLogprobs | None
     state: Any = None
 
 
@@ -104,13 +122,15 @@ class SeparateRunner:
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
         self._state_name = "cache_params" if "cache_params" in accepted else "past_key_values"
 
-    def open(self, prompt_length: int) -> ModelCache:
-        return ModelCache()
+    def open(self, prompt_length: int, scored: PromptLogprobs | None = None) -> ModelCache:
+        return ModelCache(scored)
 
     @torch.inference_mode()
     def forward(self, work: Sequence[tuple[ModelCache, Sequence[int]]]) -> Sequence[Tensor]:
         [(cache, tokens)] = work
         ids = torch.tensor(tokens, device=self._device)
+        if cache.scored and cache.state is None:
+            self._score(ids, cache.scored)
         output = self._network(
             input_ids=ids[None] if cache.state is None else ids[:, None],
             use_cache=True,
@@ -119,6 +139,26 @@ class SeparateRunner:
         )
         cache.state = output[self._state_name]
         return [output.logits[:, -1].float()]
+
+    def _score(self, ids: Tensor, scored: PromptLogprobs) -> None:
+        """Not every cache takes a prompt in pieces, so only the head gets it in pieces.
+
+        Each piece is slipped into a pass over one token, since a model may cap or scale what its
+        head gives.
+        """
+        head, hidden = self._network.get_output_embeddings(), []
+
+        def hold_back(_: object, inputs: tuple[Tensor]) -> Tensor:
+            hidden.append(inputs[0])
+            return inputs[0][:, -1:]
+
+        with head.register_forward_pre_hook(hold_back):
+            self._network(input_ids=ids[None], use_cache=False)
+        pieces = iter(hidden[0].split(SCORED_ROWS, dim=1))
+        with head.register_forward_pre_hook(lambda *_: next(pieces)):
+            for start in range(0, len(ids), SCORED_ROWS):
+                output = self._network(input_ids=ids[None, :1], use_cache=False)
+                scored.read(start, output.logits[0].float())
 
     @torch.inference_mode()
     def keep(self, cache: ModelCache, rows: Sequence[int]) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from paddock.model_server.generation import Generation
 from paddock.model_server.protocol import MAX_REPLIES
-from paddock.model_server.runners import Runner
+from paddock.model_server.runners import SCORED_ROWS, Runner
 
 log = logging.getLogger(__name__)
 
@@ -93,11 +93,13 @@ class Scheduler:
             if not generation.prefilling:
                 work.append((generation, [reply.tokens[-1] for reply in generation.unfinished]))
             elif budget > 0:
+                scored = generation.prompt_logprobs
                 if generation.prefilled == 0:
-                    generation.cache = self._runner.open(len(generation.prompt))
+                    generation.cache = self._runner.open(len(generation.prompt), scored)
                 rest = generation.prompt[generation.prefilled :]
-                piece = rest[:budget] if self._runner.packs else rest
-                budget -= len(piece)
+                cost = PREFILL_TOKENS // SCORED_ROWS if scored else 1
+                piece = rest[: max(budget // cost, 1)] if self._runner.packs else rest
+                budget -= cost * len(piece)
                 work.append((generation, piece))
         return work
 
