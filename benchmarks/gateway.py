@@ -22,7 +22,7 @@ from paddock.checks.conversations import sample_conversation
 from paddock.ledger import open_ledger
 from paddock.processes.daemon import port_is_free
 from paddock.responders.clients.protocol import completion_body
-from paddock.responders.hosted import Models
+from paddock.responders.hosted import Responders
 from paddock.settings import load_settings
 from tests.support import stub_engine
 from tests.support.fixtures import put_deployed
@@ -120,7 +120,7 @@ def main():
         settings = load_settings()
         ledger, log = open_ledger(settings), Path(home, "log")
         name = put_deployed(ledger, Path(tokenizer), f"http://127.0.0.1:{engine_port}")
-        model = Models(ledger, settings).open(ledger.submissions.get(name))
+        model = Responders(ledger, settings).open(ledger.submissions.get(name))
         pinned = {"preexec_fn": lambda: os.sched_setaffinity(0, [first])}
         with (
             running([sys.executable, stub_engine.__file__, engine_port], log),

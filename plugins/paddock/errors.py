@@ -34,6 +34,14 @@ class ConflictError(PermanentError):
     """The thing is not in a state that allows the action."""
 
 
+class ReplyError(PaddockError):
+    """A responder gave no reply, through no fault of its caller."""
+
+    # The engine's HTTP status, if it gave one, and how often its connection was reset.
+    status: int | None = None
+    resets = 0
+
+
 def with_last_lines(summary: str, lines: Iterable[str]) -> str:
     """A message that quotes the end of a program's log."""
     quoted = "".join(f"\n{line}" for line in lines)

@@ -13,7 +13,7 @@ from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.installation import Installation
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Reply
-from paddock.responders.hosted import Models
+from paddock.responders.hosted import Responders
 from tests.support.servers import wait_for
 from tests.support.stack import HELLO
 
@@ -82,7 +82,7 @@ def test_the_best_level_is_the_fastest_that_keeps_the_budget_without_failures():
 def test_a_level_measures_an_engine_of_known_speed(model, monkeypatch):
     """Two slots, 1 s to the first token and 2 s more, on a clock that only the engine moves."""
     installation, now = Installation(), [0.0]
-    opened = Models(installation.ledger, installation.settings).open(
+    opened = Responders(installation.ledger, installation.settings).open(
         installation.ledger.submissions.get(model)
     )
 
@@ -102,7 +102,7 @@ def test_a_level_measures_an_engine_of_known_speed(model, monkeypatch):
     async def format_at_once(self, conversation):
         return self.formatter.format(conversation)
 
-    monkeypatch.setattr("paddock.responders.hosted.Model.format", format_at_once)
+    monkeypatch.setattr("paddock.responders.hosted.HostedResponder.format", format_at_once)
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     free, queued = (asyncio.run(measure_level(opened, Engine(), n, 2)) for n in (2, 4))
     assert (free.requests, free.ttft_p50, free.latency_p95) == (2, 1, 3)
@@ -125,7 +125,7 @@ def test_the_curve_is_stored_and_uses_the_submissions_own_sampling(model, stub, 
 
 def test_prompts_fill_the_budget_and_share_no_more_than_the_template(model, stub):
     installation = Installation()
-    opened = Models(installation.ledger, installation.settings).open(
+    opened = Responders(installation.ledger, installation.settings).open(
         installation.ledger.submissions.get(model)
     )
 

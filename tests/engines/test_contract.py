@@ -14,7 +14,7 @@ from paddock.prompts.formatter import Stops
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.load import generated_tokens, open_requests
 from paddock.responders.clients.protocol import Sampling
-from paddock.responders.hosted import Models
+from paddock.responders.hosted import Responders
 from paddock.submission.request import GenerationParams
 from tests.support import llamacpp
 from tests.support.fixtures import Pipeline
@@ -98,7 +98,7 @@ class Served:
 
 @pytest.fixture(scope="module", params=ENGINES)
 def engine(request, paddock, smollm):
-    models = Models(paddock.ledger, paddock.installation.settings)
+    models = Responders(paddock.ledger, paddock.installation.settings)
     target = models.open(paddock.deployed[request.param]).target
     return Served(target, Tokenizer.from_file(str(Path(smollm, "tokenizer.json"))))
 

@@ -49,7 +49,8 @@ import os, sys
 
 if "scheduler" in sys.argv:
     import airflow.providers.amazon.aws.hooks.s3, psycopg
-    import paddock.airflow.operators, paddock.lifecycle.submit.checking, paddock.lifecycle.submit.uploading
+    import paddock.airflow.operators, paddock.lifecycle.submit.checking
+    import paddock.lifecycle.submit.uploading
     import paddock.lifecycle.sweep.steps, paddock.weights.convert.engine_format
 
     if os.environ.get("PADDOCK_PLATFORM") == "kubernetes":

@@ -4,7 +4,7 @@ from paddock.ledger.record import build_record
 from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.plan import SweepPlan
 from paddock.prompts.conversation import Conversation
-from paddock.responders.hosted import Models
+from paddock.responders.hosted import Responders
 from paddock.settings import Settings
 from tests.support.stack import HELLO
 
@@ -20,7 +20,7 @@ def contents(ledger):
             "history": [point.num_battles for _, point in ledger.ratings.history(each.id)],
         }
         if each.status == "deployed":
-            formatter = Models(ledger, settings).open(each).formatter
+            formatter = Responders(ledger, settings).open(each).formatter
             found[each.id]["prompt"] = formatter.format(Conversation.parse(HELLO)).text
     everything = {
         "submissions": found,

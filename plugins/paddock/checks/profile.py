@@ -11,9 +11,10 @@ from pydantic import BaseModel
 
 from paddock.checks.conversations import sample_conversation
 from paddock.checks.stress import percentiles
+from paddock.errors import ReplyError
 from paddock.prompts.conversation import Conversation, Message
-from paddock.responders.clients.client import EngineClient, EngineError
-from paddock.responders.hosted import Model
+from paddock.responders.clients.client import EngineClient
+from paddock.responders.responder import Responder
 
 CONCURRENCIES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _LEVEL_SHARE = 1 / len(CONCURRENCIES)
@@ -74,19 +75,21 @@ def uncached_conversation(tokens: int) -> Conversation:
     )
 
 
-async def _time(model: Model, client: EngineClient) -> _Timing:
-    prompt = await model.format(uncached_conversation(model.params.max_input_tokens))
+async def _time(model: Responder, client: EngineClient) -> _Timing:
+    params = model.submission.request.generation_params
+    pieces = model.sample(client, uncached_conversation(params.max_input_tokens))
+    input_tokens = (await anext(pieces)).prompt_tokens
     start, first, tokens = time.perf_counter(), None, 0
-    async for piece in client.stream(model.target, prompt.ids, model.sampling()):
+    async for piece in pieces:
         if first is None and any(reply.text for reply in piece.replies):
             first = time.perf_counter() - start
         tokens = piece.tokens or tokens
     latency = time.perf_counter() - start
-    return _Timing(first or latency, latency, len(prompt.ids), tokens)
+    return _Timing(first or latency, latency, input_tokens, tokens)
 
 
 async def measure_level(
-    model: Model, client: EngineClient, concurrency: int, budget_seconds: float
+    model: Responder, client: EngineClient, concurrency: int, budget_seconds: float
 ) -> Level:
     """Keep `concurrency` requests under way, for this level's part of the whole profile's time."""
     timings: list[_Timing] = []
@@ -104,7 +107,7 @@ async def measure_level(
             sent += 1
             try:
                 timings.append(await _time(model, client))
-            except EngineError as error:
+            except ReplyError as error:
                 failures.append(error.message)
 
     await asyncio.gather(*(work() for _ in range(concurrency)))

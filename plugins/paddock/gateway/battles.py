@@ -4,12 +4,11 @@ import asyncio
 import random
 from dataclasses import dataclass
 
-from paddock.errors import ConflictError
+from paddock.errors import ConflictError, ReplyError
 from paddock.gateway import calls
 from paddock.gateway.state import Gateway
 from paddock.prompts.conversation import Conversation
-from paddock.responders.clients.client import EngineError
-from paddock.responders.hosted import Model
+from paddock.responders.responder import Responder
 
 _RANDOM = random.SystemRandom()
 
@@ -20,7 +19,7 @@ class OpenBattle:
     replies: tuple[str, str]
 
 
-async def _match(gateway: Gateway) -> list[Model]:
+async def _match(gateway: Gateway) -> list[Responder]:
     for _ in range(3):
         matchmaker, ailing = await gateway.matchmaker.get(), gateway.outages.current()
         profiled = await gateway.being_profiled.get()
@@ -38,12 +37,12 @@ async def _match(gateway: Gateway) -> list[Model]:
     raise ConflictError("A battle needs two deployed models.", "Submit another one.")
 
 
-async def _reply(gateway: Gateway, model: Model, conversation: Conversation) -> str:
+async def _reply(gateway: Gateway, model: Responder, conversation: Conversation) -> str:
     name, ledger = model.submission.id, gateway.ledger
     try:
         # Without the space that some formatters leave in front, which would give the model away.
-        return (await calls.predict(gateway, model, conversation)).reply.text.strip()
-    except EngineError as error:
+        return (await calls.answer(gateway, model, conversation)).replies[0].text.strip()
+    except ReplyError as error:
         gateway.outages.note(name)
         await asyncio.to_thread(ledger.submissions.battle_failed, name, error.message)
         raise

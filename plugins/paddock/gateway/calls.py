@@ -8,10 +8,11 @@ from typing import TypeVar
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
+from paddock.errors import ReplyError
 from paddock.gateway.state import Gateway
 from paddock.prompts.conversation import Conversation
-from paddock.responders.clients.client import EngineError
-from paddock.responders.hosted import Model, Prediction
+from paddock.responders.clients.protocol import Completion
+from paddock.responders.responder import AS_SUBMITTED, Overrides, Responder
 
 T = TypeVar("T")
 
@@ -32,19 +33,24 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
 
 
 @contextlib.asynccontextmanager
-async def calling(gateway: Gateway, model: Model) -> AsyncIterator[None]:
+async def calling(gateway: Gateway, model: Responder) -> AsyncIterator[None]:
     submission_id = model.submission.id
     with gateway.queues.place(submission_id):
         if submission_id in await gateway.being_profiled.get():
             await gateway.interruptions.get(submission_id)
         try:
             yield
-        except EngineError:
+        except ReplyError:
             gateway.metrics.engine_calls.labels(submission_id, "error").inc()
             raise
         gateway.metrics.engine_calls.labels(submission_id, "ok").inc()
 
 
-async def predict(gateway: Gateway, model: Model, conversation: Conversation) -> Prediction:
+async def answer(
+    gateway: Gateway,
+    model: Responder,
+    conversation: Conversation,
+    overrides: Overrides = AS_SUBMITTED,
+) -> Completion:
     async with calling(gateway, model):
-        return await model.predict(gateway.client, conversation)
+        return await model.answer(gateway.client, conversation, overrides)

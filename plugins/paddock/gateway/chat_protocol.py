@@ -1,14 +1,11 @@
 """OpenAI's chat completion request, as a conversation and sampling settings."""
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from paddock.prompts.conversation import Conversation, Message
-from paddock.prompts.formatter import Prompt
-from paddock.responders.clients.protocol import Sampling
-from paddock.responders.hosted import Model
+from paddock.responders.responder import Overrides, Responder
 from paddock.submission.schema import ONE_IS_A_LIST, Document
 
 # These change what an answer means, so to ignore them would be to answer wrongly.
@@ -88,11 +85,10 @@ class ChatRequest(Document):
             }
         )
 
-    def sampling(self, model: Model, prompt: Prompt) -> Sampling:
+    def overrides(self, model: Responder) -> Overrides:
         changes = {name: getattr(self, name) for name in self.model_fields_set & {*_OVERRIDES}}
         if wanted := self.max_completion_tokens or self.max_tokens:
-            room = model.params.context_tokens - len(prompt.ids)
-            changes["max_output_tokens"] = min(wanted, room)
-        changes["best_of"] = 1 if self.stream else max(model.params.best_of, self.n)
-        sampling = model.sampling(model.params.model_copy(update=changes))
-        return replace(sampling, stops=model.formatter.stops(self.stop), seed=self.seed)
+            changes["max_output_tokens"] = wanted
+        if self.n > model.submission.request.generation_params.best_of:
+            changes["best_of"] = self.n
+        return Overrides(changes, self.stop, self.seed)

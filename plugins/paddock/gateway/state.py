@@ -15,7 +15,8 @@ from paddock.ledger.tokens import Caller
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.teardown.retiring import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
-from paddock.responders.hosted import Model, Models
+from paddock.responders.hosted import Responders
+from paddock.responders.responder import Responder
 from paddock.settings import Settings
 
 
@@ -33,7 +34,7 @@ class Gateway:
         self.rate_limit = RateLimit(settings.rate_limit)
         self.queues = Queues(settings.max_queue)
         self.metrics = Metrics(self.queues)
-        self.models = Models(self.ledger, settings)
+        self.responders = Responders(self.ledger, settings)
         self.callers = BriefCache(self._identify, ROUTING_SECONDS)
         self.deployed = BriefCache(self._open_deployed, ROUTING_SECONDS)
         self.being_profiled = BriefCache(
@@ -51,11 +52,11 @@ class Gateway:
             return caller
         raise UnauthorizedError("The token is unknown or revoked.", "Ask an admin for a new one.")
 
-    def _open_deployed(self, submission_id: str) -> Model:
+    def _open_deployed(self, submission_id: str) -> Responder:
         submission = self.ledger.submissions.get(submission_id)
         if submission.status != "deployed":
             raise ConflictError(f"{submission_id} is {submission.status}, not deployed.")
-        return self.models.open(submission)
+        return self.responders.open(submission)
 
 
 async def _current(request: Request) -> Gateway:

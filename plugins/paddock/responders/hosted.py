@@ -1,11 +1,12 @@
-"""A running model as its submission describes it: its formatter, its sampling, its reward."""
+"""The responder of a model that Paddock serves: its formatter, its sampling and its reward."""
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from paddock.errors import InputError, PaddockError, ReplyError
 from paddock.ledger import Ledger
 from paddock.ledger.state import Submission
 from paddock.platforms.service import Service
@@ -15,6 +16,7 @@ from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.responders.answers import AnswerReader
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Reply, Sampling, Target
+from paddock.responders.responder import AS_SUBMITTED, Overrides
 from paddock.responders.reward import LOGPROB, RewardModel, reward_model_name
 from paddock.settings import Settings
 from paddock.submission.request import GenerationParams
@@ -24,14 +26,7 @@ _INLINE_CHARACTERS = 4000
 
 
 @dataclass(frozen=True)
-class Prediction:
-    prompt: Prompt
-    reply: Reply
-    completion: Completion
-
-
-@dataclass(frozen=True)
-class Model:
+class HostedResponder:
     submission: Submission
     target: Target
     formatter: Formatter
@@ -41,28 +36,41 @@ class Model:
     def params(self) -> GenerationParams:
         return self.submission.request.generation_params
 
-    def sampling(self, params: GenerationParams | None = None) -> Sampling:
-        params = params or self.params
+    def sampling(self, overrides: Overrides = AS_SUBMITTED, prompt_tokens: int = 0) -> Sampling:
+        params = self.params
+        if changes := dict(overrides.params):
+            if wanted := changes.get("max_output_tokens"):
+                changes["max_output_tokens"] = min(wanted, params.context_tokens - prompt_tokens)
+            params = params.model_copy(update=changes)
         by_logprob = params.best_of > 1 and self.reward is None
-        return Sampling(params, self.formatter.stops(), n=params.best_of, logprobs=by_logprob)
+        stops = self.formatter.stops(list(overrides.stop_words))
+        return Sampling(params, stops, params.best_of, by_logprob, overrides.seed)
 
     async def format(self, conversation: Conversation) -> Prompt:
         size = len(conversation.memory) + len(conversation.prompt)
         size += sum(len(message.message) + 20 for message in conversation.chat_history)
-        if size <= _INLINE_CHARACTERS:
-            return self.formatter.format(conversation)
-        return await asyncio.to_thread(self.formatter.format, conversation)
+        with self._failing_as("its formatter", but=InputError):
+            if size <= _INLINE_CHARACTERS:
+                return self.formatter.format(conversation)
+            return await asyncio.to_thread(self.formatter.format, conversation)
 
-    async def predict(self, client: EngineClient, conversation: Conversation) -> Prediction:
-        prompt = await self.format(conversation)
-        completion = await self.complete(client, prompt, self.sampling())
-        best, *_ = await self.rank(conversation, completion.replies)
-        return Prediction(prompt, best, completion)
+    @contextlib.contextmanager
+    def _failing_as(self, part: str, but: type[Exception] = ReplyError) -> Iterator[None]:
+        try:
+            yield
+        except but:
+            raise
+        except PaddockError as error:
+            message = f"{self.submission.id}: {part} failed: {error.message}"
+            raise ReplyError(message, error.hint) from None
+        except (RuntimeError, MemoryError) as error:
+            raise ReplyError(f"{self.submission.id}: {part} failed: {error!r}") from error
 
-    async def complete(
-        self, client: EngineClient, prompt: Prompt, sampling: Sampling
+    async def answer(
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> Completion:
-        """The replies, without any thinking."""
+        prompt = await self.format(conversation)
+        sampling = self.sampling(overrides, len(prompt.ids))
         for sent, stop_words in _attempts(prompt, sampling):
             completion = await client.complete(self.target, prompt.ids, sent)
             readers = [self._reader(prompt, stop_words) for _ in completion.replies]
@@ -72,13 +80,17 @@ class Model:
             ]
             if not any(reader.ended_before_answering for reader in readers):
                 break
-        return replace(completion, replies=replies)
+        ranked = await self._rank(conversation, replies)
+        return replace(
+            completion, replies=ranked, prompt=prompt.text, prompt_tokens=len(prompt.ids)
+        )
 
     async def stream(
-        self, client: EngineClient, prompt: Prompt, sampling: Sampling
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> AsyncGenerator[Completion, None]:
-        """One reply in pieces, without any thinking. The last has the finish reason and count."""
-        for sent, stop_words in _attempts(prompt, replace(sampling, n=1)):
+        prompt = await self.format(conversation)
+        sampling = replace(self.sampling(overrides, len(prompt.ids)), n=1, logprobs=False)
+        for sent, stop_words in _attempts(prompt, sampling):
             reader, tokens, reason = self._reader(prompt, stop_words), 0, None
             async with contextlib.aclosing(client.stream(self.target, prompt.ids, sent)) as pieces:
                 async for piece in pieces:
@@ -90,17 +102,27 @@ class Model:
             rest = reader.read(Reply("", reason), is_last=True)
             if not reader.ended_before_answering:
                 break
-        yield Completion([rest], tokens)
+        yield Completion([rest], tokens, prompt_tokens=len(prompt.ids))
+
+    async def sample(
+        self, client: EngineClient, conversation: Conversation
+    ) -> AsyncGenerator[Completion, None]:
+        prompt = await self.format(conversation)
+        yield Completion([], prompt_tokens=len(prompt.ids))
+        pieces = client.stream(self.target, prompt.ids, self.sampling())
+        async with contextlib.aclosing(pieces):
+            async for piece in pieces:
+                yield piece
 
     def _reader(self, prompt: Prompt, stop_words: list[str]) -> AnswerReader:
         return AnswerReader(self.formatter.thinking, prompt.awaited_marks, stop_words)
 
-    async def rank(self, conversation: Conversation, replies: list[Reply]) -> list[Reply]:
-        """The best first."""
+    async def _rank(self, conversation: Conversation, replies: list[Reply]) -> list[Reply]:
         # Stopping at once is often the likeliest continuation, and never the best reply.
         said = [reply for reply in replies if reply.text.strip()]
         if self.reward and len(said) > 1:
-            scores = await self.reward.score(conversation, [reply.text for reply in said])
+            with self._failing_as("its reward model"):
+                scores = await self.reward.score(conversation, [reply.text for reply in said])
         else:
             scores = [-1e9 if reply.mean_logprob is None else reply.mean_logprob for reply in said]
         order = sorted(range(len(said)), key=lambda index: -scores[index])
@@ -119,8 +141,8 @@ def _attempts(prompt: Prompt, sampling: Sampling) -> list[tuple[Sampling, list[s
     return [unstopped] if prompt.awaited_marks else [(sampling, []), unstopped]
 
 
-class Models:
-    """Makes a `Model` of a submission. Tokenizers and reward models are loaded once."""
+class Responders:
+    """Makes the responder of a submission. Tokenizers and reward models are loaded once."""
 
     def __init__(self, ledger: Ledger, settings: Settings) -> None:
         self._ledger, self._settings = ledger, settings
@@ -133,14 +155,14 @@ class Models:
     def reward(self, name: str) -> RewardModel:
         return self._rewards.setdefault(name, RewardModel(name, self._settings))
 
-    def open(self, submission: Submission) -> Model:
+    def open(self, submission: Submission) -> HostedResponder:
         assert submission.tokenizer is not None
         assert submission.endpoint is not None
         spec = Service.model_validate(submission.service).spec
         reward = reward_model_name(submission.request.reward_model, self._settings)
-        return Model(
+        return HostedResponder(
             submission,
-            Target.serving(submission.endpoint, submission.id, spec),
+            Target.serving(submission.endpoint, submission.id, spec, submission.id),
             Formatter(submission.request, self._tokenizer(submission.tokenizer)),
             None if reward == LOGPROB else self.reward(reward),
         )

@@ -133,7 +133,7 @@ def _judge(gateway: Gateway, wanted: JudgedBattle) -> tuple[str, BattleJudge]:
     name = wanted.judge or next(iter(gateway.settings.reward_models), None)
     if name is None:
         raise FieldError({"judge": "name one, since PADDOCK_REWARD_MODELS lists none"})
-    return name, RewardJudge(gateway.models.reward(_RewardName.parse({"judge": name}).judge))
+    return name, RewardJudge(gateway.responders.reward(_RewardName.parse({"judge": name}).judge))
 
 
 @router.post("/battles/judge", openapi_extra=documented(JudgedBattle))

@@ -38,8 +38,8 @@ async def predict(submission_id: str, request: Request, gateway: Current, _: App
     """Sample `best_of` replies to a conversation, and answer with the best."""
     model = await gateway.deployed.get(submission_id)
     conversation = Conversation.parse(await read_json(request))
-    result = await calls.while_connected(request, calls.predict(gateway, model, conversation))
-    return Predictions(predictions=[result.reply.text], model_input=result.prompt.text)
+    result = await calls.while_connected(request, calls.answer(gateway, model, conversation))
+    return Predictions(predictions=[result.replies[0].text], model_input=result.prompt)
 
 
 @router.post("/submit", status_code=202, openapi_extra=documented(SubmissionRequest))

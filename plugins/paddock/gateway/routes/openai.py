@@ -13,15 +13,16 @@ from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from paddock.errors import ConflictError, PaddockError
+from paddock.errors import ConflictError, PaddockError, ReplyError
 from paddock.gateway import calls
 from paddock.gateway.auth import App
 from paddock.gateway.bodies import Body, documented
 from paddock.gateway.chat_protocol import ChatRequest
 from paddock.gateway.failures import openai_error, status_of
 from paddock.gateway.state import Current, Gateway
-from paddock.responders.clients.client import EngineError, EngineTimeoutError
-from paddock.responders.hosted import Model
+from paddock.responders.clients.client import EngineTimeoutError
+from paddock.responders.clients.protocol import Completion
+from paddock.responders.responder import Responder
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
@@ -30,7 +31,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 
-async def _with_model(gateway: Gateway, name: str, ask: Callable[[Model], Awaitable[T]]) -> T:
+async def _with_model(gateway: Gateway, name: str, ask: Callable[[Responder], Awaitable[T]]) -> T:
     """If the champion's server is down, the next model that could be champion answers."""
     if name != CHAMPION:
         return await ask(await gateway.deployed.get(name))
@@ -40,7 +41,7 @@ async def _with_model(gateway: Gateway, name: str, ask: Callable[[Model], Awaita
             return await ask(await gateway.deployed.get(candidate))
         except ConflictError:
             continue
-        except EngineError as error:
+        except ReplyError as error:
             # A request that the engine refuses would fare no better elsewhere.
             if error.status in (400, 413, 422):
                 raise
@@ -55,12 +56,13 @@ async def _with_model(gateway: Gateway, name: str, ask: Callable[[Model], Awaita
     )
 
 
-def _head(kind: str, model: Model) -> Json:
+def _head(kind: str, model: Responder) -> Json:
     identity = {"id": f"chatcmpl-{uuid.uuid4().hex}", "model": model.submission.id}
     return {**identity, "object": kind, "created": int(time.time())}
 
 
-def _usage(prompt: int, completion: int) -> Json:
+def _usage(answer: Completion) -> Json:
+    prompt, completion = answer.prompt_tokens, answer.tokens
     total = prompt + completion
     return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
 
@@ -69,13 +71,8 @@ def _finish_reason(engine_reason: str | None) -> str:
     return "length" if engine_reason == "length" else "stop"
 
 
-async def _complete(gateway: Gateway, wanted: ChatRequest, model: Model) -> Json:
-    conversation = wanted.conversation()
-    async with calls.calling(gateway, model):
-        prompt = await model.format(conversation)
-        sampling = wanted.sampling(model, prompt)
-        completion = await model.complete(gateway.client, prompt, sampling)
-        ranked = await model.rank(conversation, completion.replies)
+async def _complete(gateway: Gateway, wanted: ChatRequest, model: Responder) -> Json:
+    completion = await calls.answer(gateway, model, wanted.conversation(), wanted.overrides(model))
     choices = [
         {
             "index": index,
@@ -83,9 +80,9 @@ async def _complete(gateway: Gateway, wanted: ChatRequest, model: Model) -> Json
             "finish_reason": _finish_reason(reply.finish_reason),
         }
         # At temperature 0 one reply is sampled, since all would be the same.
-        for index, reply in zip(range(wanted.n), itertools.cycle(ranked))
+        for index, reply in zip(range(wanted.n), itertools.cycle(completion.replies))
     ]
-    usage = _usage(len(prompt.ids), completion.tokens)
+    usage = _usage(completion)
     return {**_head("chat.completion", model), "choices": choices, "usage": usage}
 
 
@@ -116,36 +113,34 @@ class _EventStream(Response):
         body = f"data: {json.dumps(event)}\n\n".encode()
         await self._send({"type": "http.response.body", "body": body, "more_body": True})
 
-    async def _answer(self, model: Model) -> None:
+    async def _answer(self, model: Responder) -> None:
         try:
             async with calls.calling(self._gateway, model):
                 await self._relay(model)
-        except EngineError as error:
+        except ReplyError as error:
             if not self._has_begun:
                 raise
             await self._emit(openai_error(error, status_of(error)))
 
-    async def _relay(self, model: Model) -> None:
+    async def _relay(self, model: Responder) -> None:
         wanted, head = self._wanted, _head("chat.completion.chunk", model)
-        prompt = await model.format(wanted.conversation())
-        pieces = model.stream(self._gateway.client, prompt, wanted.sampling(model, prompt))
+        pieces = model.stream(self._gateway.client, wanted.conversation(), wanted.overrides(model))
 
         async def emit(delta: Json, reason: str | None = None) -> None:
             delta = delta if self._has_begun else {"role": "assistant", "content": ""} | delta
             choice = {"index": 0, "delta": delta, "finish_reason": reason}
             await self._emit({**head, "choices": [choice]})
 
-        tokens, reason = 0, None
+        reason = None
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
-                tokens = piece.tokens or tokens
                 for reply in piece.replies:
                     reason = reply.finish_reason or reason
                     if text := reply.text if self._has_begun else reply.text.lstrip():
                         await emit({"content": text})
         await emit({}, _finish_reason(reason))
         if wanted.stream_options.include_usage:
-            await self._emit({**head, "choices": [], "usage": _usage(len(prompt.ids), tokens)})
+            await self._emit({**head, "choices": [], "usage": _usage(piece)})
 
 
 @router.post("/chat/completions", openapi_extra=documented(ChatRequest))

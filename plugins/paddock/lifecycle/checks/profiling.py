@@ -14,7 +14,7 @@ from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.teardown.retiring import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.load import open_requests
-from paddock.responders.hosted import Model, Models
+from paddock.responders.hosted import HostedResponder, Responders
 
 logger = logging.getLogger(__name__)
 
@@ -53,13 +53,13 @@ class _Profiler:
 
     def __init__(self, installation: Installation, measurement: Measurement) -> None:
         self._settings, self._measurement = installation.settings, measurement
-        self._models = Models(installation.ledger, installation.settings)
+        self._responders = Responders(installation.ledger, installation.settings)
         self._last_traffic: float | None = None
         self._is_quiet = False
 
     def finish(self) -> None:
         settings, measurement = self._settings, self._measurement
-        model = self._models.open(measurement.submission())
+        model = self._responders.open(measurement.submission())
         levels = [Level(**level) for level in measurement.progress().get("levels", [])]
         while not (ending := profile.ending(levels, settings.profile_seconds)):
             level = self._undisturbed_level(model, CONCURRENCIES[len(levels)])
@@ -83,7 +83,7 @@ class _Profiler:
             *(ending, report.latency_budget, best),
         )
 
-    def _undisturbed_level(self, model: Model, concurrency: int) -> Level:
+    def _undisturbed_level(self, model: HostedResponder, concurrency: int) -> Level:
         async def load() -> Level:
             async with EngineClient(self._settings.request_timeout) as client:
                 seconds = self._settings.profile_seconds
@@ -117,7 +117,7 @@ class _Profiler:
             self._is_quiet = False
             raise _InterruptedError
 
-    def _wait_for_quiet(self, model: Model, deadline: float) -> bool:
+    def _wait_for_quiet(self, model: HostedResponder, deadline: float) -> bool:
         since = time.monotonic()
         while not self._is_quiet and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)

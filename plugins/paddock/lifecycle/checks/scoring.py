@@ -15,7 +15,7 @@ from paddock.lifecycle.checks.measuring import POLL_SECONDS, Measurement, measur
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.teardown import retiring
 from paddock.responders.clients.client import EngineClient
-from paddock.responders.hosted import Models
+from paddock.responders.hosted import Responders
 from paddock.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ async def _score(
     judge = await asyncio.to_thread(open_judge, settings)
     # A judge that does not work should not be found out only after every reply has been made.
     await judge.score(["Good morning."], ["Hello."])
-    model = Models(measurement.ledger, settings).open(measurement.submission())
+    model = Responders(measurement.ledger, settings).open(measurement.submission())
 
     def save() -> None:
         measurement.save(progress.model_dump())
@@ -81,7 +81,7 @@ async def _score(
     async with EngineClient(settings.request_timeout) as client:
 
         async def ask(case: Case) -> str:
-            return (await model.predict(client, case)).reply.text.strip()
+            return (await model.answer(client, case)).replies[0].text.strip()
 
         concurrency = max(_SEQUENCES[settings.platform] // model.params.best_of, 2)
         await safety.collect_replies(ask, cases, progress, save, concurrency)

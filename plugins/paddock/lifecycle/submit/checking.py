@@ -1,6 +1,7 @@
 """The `stress_check` stage."""
 
 import asyncio
+from functools import partial
 
 from paddock.checks.stress import StressReport, run_stress
 from paddock.errors import PermanentError
@@ -8,25 +9,18 @@ from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import Progress
 from paddock.lifecycle.submit.deploying import require_alive, wait_for_route
-from paddock.prompts.conversation import Conversation
 from paddock.responders.clients.client import EngineClient
-from paddock.responders.clients.protocol import Completion
-from paddock.responders.hosted import Models
+from paddock.responders.hosted import Responders
 
 
 def stress_check(installation: Installation, run: Run) -> None:
     ledger, settings = installation.ledger, installation.settings
-    model = Models(ledger, settings).open(ledger.runs.check(run))
+    model = Responders(ledger, settings).open(ledger.runs.check(run))
 
     async def measure() -> StressReport:
         async with EngineClient(settings.request_timeout) as client:
-
-            async def ask(conversation: Conversation) -> Completion:
-                prompt = await model.format(conversation)
-                return await model.complete(client, prompt, model.sampling())
-
             return await run_stress(
-                ask,
+                partial(model.answer, client),
                 requests=settings.stress_requests,
                 concurrency=settings.stress_concurrency,
                 max_input_tokens=model.params.max_input_tokens,

@@ -10,7 +10,7 @@ from typing import Self
 
 import aiohttp
 
-from paddock.errors import PaddockError
+from paddock.errors import ReplyError
 from paddock.responders.clients.llamacpp import LlamaServer
 from paddock.responders.clients.protocol import (
     Completion,
@@ -25,13 +25,12 @@ MAX_RESETS = 2
 _RESETS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientPayloadError)
 
 
-class EngineError(PaddockError):
+class EngineError(ReplyError):
     """`status` is the engine's HTTP status, or None if it gave no answer."""
 
     def __init__(self, target: Target, what: str, status: int | None = None) -> None:
         super().__init__(f"{target.model}: {what}")
         self.status = status
-        self.resets = 0
 
 
 class EngineTimeoutError(EngineError):

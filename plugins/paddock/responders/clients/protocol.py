@@ -23,10 +23,13 @@ class Target:
     api_key: str | None = None
     omit_fields: tuple[str, ...] = ()
     max_replies: int | None = None
+    # Whose requests these are, so that a server which several submissions share can take turns.
+    user: str | None = None
 
     @classmethod
-    def serving(cls, url: str, model: str, spec: ServingSpec) -> "Target":
-        return cls(url, model, spec.dialect, None, tuple(spec.omit_fields), spec.max_replies)
+    def serving(cls, url: str, model: str, spec: ServingSpec, user: str | None = None) -> "Target":
+        omitted = tuple(spec.omit_fields)
+        return cls(url, model, spec.dialect, None, omitted, spec.max_replies, user)
 
     @classmethod
     def parse(cls, url: str, model: str, api_key: str | None = None) -> "Target":
@@ -69,6 +72,9 @@ class Completion:
     # Of all replies together.
     tokens: int = 0
     resets: int = 0
+    # A responder fills these in: what the model was given, and its length.
+    prompt: str = ""
+    prompt_tokens: int = 0
 
 
 def completion_body(
@@ -98,6 +104,8 @@ def completion_body(
         body["logprobs"] = 0
     if sampling.stops.shown_tokens:
         body["skip_special_tokens"] = False
+    if target.user:
+        body["user"] = target.user
     if sampling.seed is not None:
         body["seed"] = sampling.seed
     if stream:

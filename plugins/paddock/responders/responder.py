@@ -1,0 +1,45 @@
+"""What answers a conversation for a submission. Users and checks both ask through this."""
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from paddock.ledger.state import Submission
+from paddock.prompts.conversation import Conversation
+from paddock.responders.clients.client import EngineClient
+from paddock.responders.clients.protocol import Completion
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What one caller changes of the submission's own settings."""
+
+    # Fields of `generation_params`. `max_output_tokens` is cut to what the context leaves.
+    params: Mapping[str, Any] = field(default_factory=dict)
+    stop_words: Sequence[str] = ()
+    seed: int | None = None
+
+
+AS_SUBMITTED = Overrides()
+
+
+class Responder(Protocol):
+    """It raises `InputError` for a conversation that cannot be asked, and else `ReplyError`."""
+
+    @property
+    def submission(self) -> Submission: ...
+
+    async def answer(
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
+    ) -> Completion:
+        """`best_of` replies without any thinking, the best first."""
+
+    def stream(
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
+    ) -> AsyncGenerator[Completion, None]:
+        """One reply in pieces, without any thinking. The last has the finish reason and counts."""
+
+    def sample(
+        self, client: EngineClient, conversation: Conversation
+    ) -> AsyncGenerator[Completion, None]:
+        """The work of `answer` in pieces, for timing it. The first comes before that work."""
