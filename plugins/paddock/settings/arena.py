@@ -1,6 +1,7 @@
 from pydantic import Field, SecretStr
 
 from paddock.settings.core import CommaList, CoreSettings
+from paddock.settings.endpoints import Endpoints
 
 
 class ArenaSettings(CoreSettings):
@@ -33,4 +34,10 @@ class ArenaSettings(CoreSettings):
     )
     judge_api_key: SecretStr | None = Field(
         None, description="The key that `paddock battles run` sends to a judge's endpoint."
+    )
+    endpoints: Endpoints = Field(
+        {},
+        description="Outside OpenAI-compatible models, to judge or to be ranked: JSON from a name "
+        "to `url`, `model` and `api_key_env`, the variable that holds its key. For ranking, it may "
+        "add `can_be_champion` (false) and `max_requests_per_day` (1000).",
     )
