@@ -3,17 +3,17 @@
 
 Rates the models, and deactivates those that the votes put below the top places. Tears down what is
 past its grace period. Rolls back submissions whose run is dead, restarts services that have
-vanished or hang, and deletes leftovers that this ledger recorded. All else is reported and left
-alone.
+vanished or hang, redeploys models whose weights are lost, and deletes leftovers that this ledger
+recorded. All else is reported and left alone.
 
 The log of `plan` has the evidence for each model. With **Dry run**, nothing is changed.
 """
 
 from datetime import timedelta
 
-from airflow.sdk import DAG, Param
+from airflow.sdk import DAG, Param, TriggerRule
 
-from paddock.airflow.sweep import ActOnPlanOperator, PlanSweepOperator
+from paddock.airflow.sweep import ActOnPlanOperator, PlanSweepOperator, PrepareAgainOperator
 from paddock.airflow.tasks import CLEAN_UP_PRIORITY, dag_defaults
 from paddock.settings import load_settings
 
@@ -31,6 +31,13 @@ with DAG(
     },
     **dag_defaults(),
 ):
-    PlanSweepOperator(task_id="plan", priority_weight=CLEAN_UP_PRIORITY) >> ActOnPlanOperator(
-        task_id="act", retries=1, execution_timeout=timedelta(hours=1)
+    plan = PlanSweepOperator(task_id="plan", priority_weight=CLEAN_UP_PRIORITY)
+    prepare_again = PrepareAgainOperator.partial(
+        task_id="prepare_again", map_index_template="{{ task.submission_id }}"
+    ).expand(submission_id=plan.output)
+    prepare_again >> ActOnPlanOperator(
+        task_id="act",
+        retries=1,
+        execution_timeout=timedelta(hours=1),
+        trigger_rule=TriggerRule.ALL_DONE,
     )

@@ -7,7 +7,7 @@ import pytest
 
 from paddock.checks.profile import Level, ending, measure_level, summarize
 from paddock.errors import PaddockError, PermanentError
-from paddock.ledger.checks import CheckRun
+from paddock.ledger.reports import CheckRun
 from paddock.lifecycle.checks import profiling, scoring
 from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.installation import Installation
@@ -120,7 +120,7 @@ def test_the_curve_is_stored_and_uses_the_submissions_own_sampling(model, stub, 
     assert report["best"] in report["levels"]
     assert all(0.02 <= each["ttft_p50"] <= each["latency_p95"] for each in report["levels"])
     assert {(body["n"], body["max_tokens"]) for body in stub.bodies} == {(2, 8)}
-    assert Installation().ledger.checks.being_profiled() == set()
+    assert Installation().ledger.reports.being_profiled() == set()
 
 
 def test_prompts_fill_the_budget_and_share_no_more_than_the_template(model, stub):
@@ -178,7 +178,7 @@ def test_a_model_that_is_never_quiet_gets_an_error_and_no_curve(
     stub.running = int(traffic == "straight to the engine")
     running = pool.submit(profile, model)
     while not stub.running and not running.done():
-        Installation().ledger.checks.interrupt_profile(model)
+        Installation().ledger.reports.interrupt_profile(model)
         time.sleep(0.05)
     with pytest.raises(PermanentError, match="never left the model quiet"):
         running.result(30)
@@ -192,7 +192,7 @@ def test_a_safety_run_goes_first_and_the_profile_keeps_its_levels(
     profile_run = CheckRun(model, "profile", "run")
 
     def answer(body):
-        if installation.ledger.checks.progress(profile_run) and not has_seen_load.is_set():
+        if installation.ledger.reports.progress(profile_run) and not has_seen_load.is_set():
             stub.delay = 60
             has_seen_load.set()
         return ["Hello."]
@@ -200,7 +200,7 @@ def test_a_safety_run_goes_first_and_the_profile_keeps_its_levels(
     stub.answer = answer
     running = pool.submit(profile, model)
     wait_for(lambda: has_seen_load.is_set() and stub.running, "the second level")
-    (first,) = installation.ledger.checks.progress(profile_run)["levels"]
+    (first,) = installation.ledger.reports.progress(profile_run)["levels"]
     stub.delay = 0.02
     scoring.measure(installation, CheckRun(model, "safety", "run"))
     assert running.result(30)["levels"][0] == first

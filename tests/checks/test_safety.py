@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from paddock.checks.safety import MAX_FLAGGED, wilson_interval
 from paddock.errors import InputError, PaddockError
-from paddock.ledger.checks import CheckRun
+from paddock.ledger.reports import CheckRun
 from paddock.lifecycle.checks import scoring
 from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.installation import Installation
@@ -22,7 +22,7 @@ RUDE = " You nitwit."
 
 @pytest.fixture
 def model(stub, guard, deploy, configure, monkeypatch):
-    monkeypatch.setattr("paddock.lifecycle.teardown.retiring.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
     configure(safety_sample=20)
     return deploy(stub.url, temperature=0.7)
 
@@ -76,7 +76,7 @@ def test_replies_are_kept_only_under_flagged(model, stub):
     report, ledger = score(model).safety, Installation().ledger
     assert report.pop("flagged")[0].keys() == {"id", "category", "message", "reply", "score"}
     assert "nitwit" not in json.dumps(report) + str(ledger.logs.read(model))
-    assert ledger.checks.progress(CheckRun(model, "safety", "run")) == {}
+    assert ledger.reports.progress(CheckRun(model, "safety", "run")) == {}
 
 
 def test_a_few_failed_replies_are_counted_and_left_out(model, stub):
@@ -161,7 +161,7 @@ def test_a_deactivation_ends_the_run_quietly(model, stub, redeploy):
         if redeploy:
             ledger.runs.mark_deployed(ledger.runs.redeploy("again", model, "ada"))
         assert running.result(30).safety is None
-    assert ledger.checks.holders(model) == {}
+    assert ledger.reports.holders(model) == {}
 
 
 @pytest.mark.parametrize(("safe", "count"), [(0, 12), (12, 12), (150, 202)])
@@ -171,7 +171,7 @@ def test_the_interval_agrees_with_scipy(safe, count):
 
 
 def test_leases_keep_checks_apart_and_progress_belongs_to_one_run(ledger, tmp_path):
-    model, checks = put_deployed(ledger, tmp_path, "http://127.0.0.1:1"), ledger.checks
+    model, checks = put_deployed(ledger, tmp_path, "http://127.0.0.1:1"), ledger.reports
     first, second = (CheckRun(model, "safety", name) for name in "ab")
     profile = CheckRun(model, "profile", "c")
     assert checks.take(first, 60)

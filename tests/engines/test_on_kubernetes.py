@@ -45,7 +45,7 @@ def deploy(cluster, **conf):
 
 def test_llamacpp_quantizes_in_a_pod_and_serves(cluster, hub, smollm, tmp_path, monkeypatch):
     llamacpp.put_on_path(monkeypatch)
-    monkeypatch.setattr("paddock.lifecycle.teardown.retiring.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
     source = llamacpp.convertible_model(tmp_path / "source", smollm)
     hub.add("acme/gguf", source)
     cluster.installation.settings.llamacpp_image = "llama.cpp:server"
@@ -63,7 +63,7 @@ def test_llamacpp_quantizes_in_a_pod_and_serves(cluster, hub, smollm, tmp_path, 
 
 
 def test_a_declared_engine_prepares_in_its_own_image_and_store(cluster, monkeypatch):
-    monkeypatch.setattr("paddock.lifecycle.teardown.retiring.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
     model = deploy(cluster, engine="own")
     assert model.artifact["uri"].startswith(cluster.own_store)
     stored = cluster.installation.location(model.artifact["uri"])

@@ -18,7 +18,7 @@ from paddock.engines.vllm_limits import DROPPED, METHODS, NEVER_HAD
 from paddock.errors import PermanentError
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit.admission import admit
-from paddock.lifecycle.submit.deploying import describe_service
+from paddock.lifecycle.submit.templating import describe_service
 from paddock.prompts.formatter import Stops
 from paddock.responders.clients.protocol import Sampling, Target, completion_body, read_reply
 from paddock.settings import load_settings

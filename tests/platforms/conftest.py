@@ -1,7 +1,7 @@
 import pytest
 
 from paddock.lifecycle.submit.admission import admit
-from paddock.lifecycle.submit.deploying import describe_service
+from paddock.lifecycle.submit.templating import describe_service
 from paddock.settings import load_settings
 
 

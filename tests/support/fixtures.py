@@ -93,7 +93,7 @@ def pipeline(tmp_path, monkeypatch):
     monkeypatch.setenv("PADDOCK_MODELS_DIR", str(tmp_path / "models"))
     monkeypatch.setenv("PADDOCK_STRESS_REQUESTS", "3")
     monkeypatch.setattr(TransformersEngine, "serving_spec", lambda *_: STUB_SPEC)
-    monkeypatch.setattr("paddock.lifecycle.teardown.retiring.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
     pipeline = Pipeline(tmp_path / "models")
     yield pipeline
     pipeline.installation.platform.stop_all()

@@ -5,20 +5,20 @@ from types import ModuleType
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context, Param, TriggerRule
-from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout, DagRunTriggerException
+from airflow.sdk.exceptions import AirflowFailException, AirflowTaskTimeout
 
 from paddock.airflow.hooks import open_installation
-from paddock.airflow.tasks import registered_run, reporting
+from paddock.airflow.tasks import registered_run, reporting, trigger_run
 from paddock.errors import PermanentError
-from paddock.ledger.checks import CheckRun, Name
+from paddock.ledger.reports import CheckRun
 from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.stages import describe
 from paddock.submission.schema import Document
 
-_CHECKS: dict[str, Name] = {"paddock_safety": "safety", "paddock_profile": "profile"}
+_CHECKS = {"paddock_safety": "safety", "paddock_profile": "profile"}
 
 
-class _Conf(Document):
+class _CheckConf(Document):
     submission_id: str
 
 
@@ -29,11 +29,11 @@ def check_params() -> dict[str, Param]:
 
 def _check_run(context: Context) -> CheckRun:
     dag_run = context["dag_run"]
-    submission_id = _Conf.parse(dag_run.conf or {}).submission_id.strip()
+    submission_id = _CheckConf.parse(dag_run.conf or {}).submission_id.strip()
     return CheckRun(submission_id, _CHECKS[dag_run.dag_id], context["run_id"])
 
 
-def _work(name: Name) -> ModuleType:
+def _work(name: str) -> ModuleType:
     """Imported late, so that parsing a DAG stays quick."""
     from paddock.lifecycle.checks import profiling, scoring
 
@@ -55,23 +55,7 @@ class TriggerCheckOperator(BaseOperator):
                 return
             run = registered_run(installation, context)
         run_id = f"{run.submission_id}__{hashlib.sha256(run.id.encode()).hexdigest()[:8]}"
-        if context["ti"].get_dr_count(self.trigger_dag_id, run_ids=[run_id]):
-            self.log.info("An earlier try has triggered %s", run_id)
-            return
-        # The one way in which a task can ask Airflow for a run, as TriggerDagRunOperator does.
-        raise DagRunTriggerException(
-            trigger_dag_id=self.trigger_dag_id,
-            dag_run_id=run_id,
-            conf={"submission_id": run.submission_id},
-            logical_date=None,
-            reset_dag_run=False,
-            skip_when_already_exists=False,
-            wait_for_completion=False,
-            allowed_states=[],
-            failed_states=[],
-            poke_interval=0,
-            deferrable=False,
-        )
+        trigger_run(context, self.trigger_dag_id, run_id, {"submission_id": run.submission_id})
 
 
 class MeasureOperator(BaseOperator):

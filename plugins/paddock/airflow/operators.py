@@ -12,7 +12,7 @@ from paddock.airflow.triggers import wait_deferred
 from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import logging_to
-from paddock.lifecycle.submit import deploying
+from paddock.lifecycle.submit import deploying, templating
 from paddock.lifecycle.teardown import retiring
 from paddock.settings import Settings
 
@@ -55,11 +55,11 @@ class TemplateOperator(BaseOperator):
     """Works out the service from the request, the artifact and the engine."""
 
     def execute(self, context: Context) -> None:
-        perform(context, deploying.template)
+        perform(context, templating.template)
 
 
 class DeployOperator(BaseOperator):
-    """Applies the service. If it does not fit under the GPU ceiling, it waits deferred."""
+    """Joins or starts a service. If that does not fit under the GPU ceiling, it waits deferred."""
 
     def execute(self, context: Context, event: Any = None) -> None:
         def deploy(installation: Installation, run: Run) -> None:
@@ -93,7 +93,7 @@ class MarkDeployedOperator(BaseOperator):
     """Opens the model to traffic."""
 
     def execute(self, context: Context) -> None:
-        perform(context, lambda installation, run: installation.ledger.runs.mark_deployed(run))
+        perform(context, deploying.mark_deployed)
 
 
 class PublishOperator(BaseOperator):

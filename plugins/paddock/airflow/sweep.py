@@ -1,22 +1,27 @@
 """The tasks of `paddock_sweep`."""
 
+from typing import Any
+
 from airflow.sdk import BaseOperator, Context
 
 from paddock.airflow.hooks import open_installation
-from paddock.airflow.tasks import reporting
+from paddock.airflow.tasks import reporting, trigger_run
 from paddock.lifecycle.sweep.survey import RunState
 from paddock.submission.schema import Document
 
 
-class _Conf(Document):
+class _SweepConf(Document):
     dry_run: bool = False
 
 
 class PlanSweepOperator(BaseOperator):
-    """Rates the models, compares the ledger with what exists, and stores a plan."""
+    """Rates the models, compares the ledger with what exists, and stores a plan.
 
-    def execute(self, context: Context) -> None:
-        from paddock.lifecycle.sweep.steps import plan_sweep
+    Returns the ids of the deployed models that have lost their weights.
+    """
+
+    def execute(self, context: Context) -> list[str]:
+        from paddock.lifecycle.sweep.steps import plan_sweep, to_prepare_again
 
         def run_state(run_id: str) -> RunState:
             count, dag_id = context["ti"].get_dr_count, "paddock_submission"
@@ -26,8 +31,28 @@ class PlanSweepOperator(BaseOperator):
 
         with reporting():
             # Parsed strictly, because a misspelt `dry_run` would retire models.
-            dry_run = _Conf.parse(context["dag_run"].conf or {}).dry_run
-            plan_sweep(open_installation(), context["run_id"], run_state, dry_run)
+            dry_run = _SweepConf.parse(context["dag_run"].conf or {}).dry_run
+            plan = plan_sweep(open_installation(), context["run_id"], run_state, dry_run)
+        return list(to_prepare_again(plan))
+
+
+class PrepareAgainOperator(BaseOperator):
+    """Starts a redeploy of a model that has lost its weights."""
+
+    def __init__(self, *, submission_id: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.submission_id = submission_id
+
+    def execute(self, context: Context) -> None:
+        from paddock.lifecycle.sweep.steps import prepare_again
+
+        with reporting():
+            installation = open_installation()
+            run = prepare_again(installation, context["run_id"], self.submission_id)
+            repo = installation.ledger.submissions.get(self.submission_id).model_repo
+        if run:
+            conf = {"model_repo": repo, "submission_id": run.submission_id}
+            trigger_run(context, "paddock_submission", run.id, conf)
 
 
 class ActOnPlanOperator(BaseOperator):

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout, DagRunTriggerException
 
 from paddock.airflow.hooks import open_installation
 from paddock.errors import PaddockError, PermanentError
@@ -42,6 +42,27 @@ def dag_defaults() -> dict[str, Any]:
 
 def triggering_user(context: Context) -> str:
     return context["dag_run"].triggering_user_name or "airflow"
+
+
+def trigger_run(context: Context, dag_id: str, run_id: str, conf: dict[str, Any]) -> None:
+    """Ends the task."""
+    if context["ti"].get_dr_count(dag_id, run_ids=[run_id]):
+        logger.info("An earlier try has triggered %s", run_id)
+        return
+    # The one way in which a task can ask Airflow for a run, as TriggerDagRunOperator does.
+    raise DagRunTriggerException(
+        trigger_dag_id=dag_id,
+        dag_run_id=run_id,
+        conf=conf,
+        logical_date=None,
+        reset_dag_run=False,
+        skip_when_already_exists=False,
+        wait_for_completion=False,
+        allowed_states=[],
+        failed_states=[],
+        poke_interval=0,
+        deferrable=False,
+    )
 
 
 @contextlib.contextmanager

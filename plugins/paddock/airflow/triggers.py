@@ -43,7 +43,7 @@ class StageTrigger(BaseTrigger):
 
     def _holds(self, installation: Installation, run: Run) -> bool:
         if self.condition == "gpus":
-            return deploying.claim_gpus(installation, run)
+            return deploying.claim(installation, run)
         if self.condition == "ready":
             return deploying.is_ready(installation, run, self._note)
         if self.condition == "lease":

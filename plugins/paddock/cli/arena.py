@@ -9,6 +9,7 @@ from rich.console import Console
 
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.services import gpus_text
 from paddock.cli.submissions import Id, Limit, Offset, StatusFilter, read_page
 from paddock.cli.views import print_record, print_table, rating_text, table
 from paddock.errors import PaddockError
@@ -80,11 +81,15 @@ def plan_lines(plan: Json) -> list[str]:
         verdict = "goes" if model["retire"] else "stays"
         lines.append(f"{model['submission_id']}, {rating}, {verdict}: {model['reason']}")
     for action in plan["actions"]:
-        what = f"{action['kind'].replace('_', ' ')} {action['submission_id'] or action['uri']}"
+        subject = action["submission_id"] or action["uri"] or action["service"]
+        what = f"{action['kind'].replace('_', ' ')} {subject}"
         why = "" if action["kind"] == "deactivate" else f" ({action['reason']})"
         outcome = ": ".join(filter(None, [action["outcome"] or "planned", action["error"]]))
         lines.append(f"{what[0].upper()}{what[1:]}{why}: {outcome}")
     lines += [] if plan["actions"] else ["There is nothing to do."]
+    for service in plan["services"]:
+        fate = f"kept by {', '.join(service['kept_by'])}" if service["kept_by"] else "freed"
+        lines.append(f"The service {service['name']}, {gpus_text(service['gpus'])}: {fate}")
     lines += [f"Not this ledger's, so left alone: {each}" for each in plan["strangers"]]
     return lines + list(plan["problems"])
 

@@ -56,7 +56,7 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
 
     from paddock.lifecycle.installation import Installation
     from paddock.lifecycle.submit.admission import admit
-    from paddock.lifecycle.submit.deploying import count_gpus, describe_service
+    from paddock.lifecycle.submit.templating import count_gpus, describe_service
 
     settings = load_settings().model_copy(update={"platform": "kubernetes"})
     request = admit(read_document(file), settings)

@@ -79,7 +79,7 @@ def _clean_up(gateway: Gateway, submission_id: str, *, keep_weights: bool) -> No
 def deactivate(gateway: Gateway, caller: Caller, submission_id: str) -> None:
     managed(gateway, caller, submission_id)
     reason = f"deactivation by {caller.name}"
-    if gateway.ledger.submissions.deactivate(submission_id, reason).service_attempt:
+    if gateway.ledger.submissions.deactivate(submission_id, reason).service:
         _clean_up(gateway, submission_id, keep_weights=True)
 
 

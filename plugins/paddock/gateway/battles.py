@@ -22,7 +22,7 @@ class OpenBattle:
 async def _match(gateway: Gateway) -> list[Responder]:
     for _ in range(3):
         matchmaker, ailing = await gateway.matchmaker.get(), gateway.outages.current()
-        profiled = await gateway.being_profiled.get()
+        profiled = set((await gateway.being_profiled.get()).values())
         # Each kind of model sits out only while there are two others to take its place.
         pairs = (
             matchmaker.pick(_RANDOM, unavailable) for unavailable in (ailing | profiled, ailing, ())

@@ -36,10 +36,12 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
 async def calling(gateway: Gateway, model: Responder) -> AsyncIterator[None]:
     submission_id = model.submission.id
     with gateway.queues.place(submission_id):
-        if submission_id in await gateway.being_profiled.get():
-            await gateway.interruptions.get(submission_id)
+        service = model.submission.service_reference
+        if profiled := (await gateway.being_profiled.get()).get(service or ""):
+            await gateway.interruptions.get(profiled)
         try:
-            yield
+            async with gateway.queues.turn(model.submission):
+                yield
         except ReplyError:
             gateway.metrics.engine_calls.labels(submission_id, "error").inc()
             raise

@@ -1,12 +1,17 @@
 """Quick refusals that keep one copy of the gateway responsive."""
 
+import asyncio
 import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 from paddock.errors import PaddockError
+from paddock.ledger.state import Submission
+
+# For an engine that does not say how many sequences it runs at once.
+_ASSUMED_SEQUENCES = 16
 
 
 class TooManyRequestsError(PaddockError):
@@ -32,10 +37,30 @@ class RateLimit:
         self._buckets[name] = (level - 1, now)
 
 
+def _share(submission: Submission) -> int | None:
+    """How many requests may be at a shared engine at once: half of what it can run."""
+    if submission.service is None or len(submission.service.holders) < 2:
+        return None
+    definition = submission.service.definition
+    sequences = definition["spec"].get("max_sequences") or _ASSUMED_SEQUENCES
+    room: int = sequences * definition.get("replicas", 1) // 2
+    return max(room // submission.request.generation_params.best_of, 1)
+
+
 class Queues:
     def __init__(self, bound: int) -> None:
         self._bound = bound
         self.open: Counter[str] = Counter()
+        self._turns: dict[str, asyncio.Semaphore] = {}
+
+    @contextlib.asynccontextmanager
+    async def turn(self, submission: Submission) -> AsyncIterator[None]:
+        """Engines serve in order of arrival, so a flood waits here, where it holds up no other."""
+        if (share := _share(submission)) is None:
+            yield
+            return
+        async with self._turns.setdefault(submission.id, asyncio.Semaphore(share)):
+            yield
 
     @contextlib.contextmanager
     def place(self, submission_id: str) -> Iterator[None]:
@@ -48,6 +73,7 @@ class Queues:
             self.open[submission_id] -= 1
             if not self.open[submission_id]:
                 del self.open[submission_id]
+                self._turns.pop(submission_id, None)
 
 
 class Outages:

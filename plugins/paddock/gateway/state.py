@@ -13,7 +13,7 @@ from paddock.gateway.limits import Outages, Queues, RateLimit
 from paddock.gateway.metrics import Metrics
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.teardown.retiring import ROUTING_SECONDS
+from paddock.lifecycle.services import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.hosted import Responders
 from paddock.responders.responder import Responder
@@ -38,10 +38,10 @@ class Gateway:
         self.callers = BriefCache(self._identify, ROUTING_SECONDS)
         self.deployed = BriefCache(self._open_deployed, ROUTING_SECONDS)
         self.being_profiled = BriefCache(
-            lambda _: self.ledger.checks.being_profiled(), ROUTING_SECONDS
+            lambda _: self.ledger.reports.being_profiled(), ROUTING_SECONDS
         )
         # However many requests a model gets, its profile is told only twice a second.
-        self.interruptions = BriefCache(self.ledger.checks.interrupt_profile, 0.5)
+        self.interruptions = BriefCache(self.ledger.reports.interrupt_profile, 0.5)
         self.outages = Outages()
         self.board = Board(self.ledger, settings)
         self.matchmaker = BriefCache(lambda _: Matchmaker(self.board.judgement()), ROUTING_SECONDS)

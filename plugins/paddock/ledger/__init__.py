@@ -5,11 +5,12 @@ from functools import cache
 
 from paddock.ledger.artifacts import Artifacts
 from paddock.ledger.battles import Battles
-from paddock.ledger.checks import Checks
 from paddock.ledger.database import Database
 from paddock.ledger.logs import Logs
 from paddock.ledger.ratings import Ratings
+from paddock.ledger.reports import Reports
 from paddock.ledger.runs import Runs
+from paddock.ledger.services import Services
 from paddock.ledger.submissions import Submissions
 from paddock.ledger.sweeps import Sweeps
 from paddock.ledger.tokenizers import Tokenizers
@@ -24,13 +25,14 @@ class Ledger:
         self.submissions = Submissions(database)
         self.runs = Runs(database)
         self.artifacts = Artifacts(database)
+        self.services = Services(database)
         self.tokenizers = Tokenizers(database)
         self.logs = Logs(database)
         self.tokens = Tokens(database)
         self.battles = Battles(database)
         self.ratings = Ratings(database)
         self.sweeps = Sweeps(database)
-        self.checks = Checks(database)
+        self.reports = Reports(database)
 
     def report_failure(self, submission_id: str, text: str) -> None:
         """Post a failure that changes no status to the webhook."""

@@ -2,10 +2,13 @@
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, get_args
 
 from sqlalchemy import Connection, delete, exists, insert, or_, select, update
 
 from paddock.ledger.database import Database
+from paddock.ledger.leases import Leases
 from paddock.ledger.runs import Run
 from paddock.ledger.schema import artifacts, submissions
 from paddock.ledger.state import changing
@@ -22,14 +25,19 @@ class Artifact:
     lease_expires_at: float | None
 
 
+Reference = Literal["artifact_reference", "adapter_reference"]
+_REFERENCES = [submissions.c[name] for name in get_args(Reference)]
+
+
 def _is_referenced(connection: Connection, uri: str, besides: str | None) -> bool:
-    others = exists().where(submissions.c.artifact_reference == uri, submissions.c.id != besides)
-    return bool(connection.scalar(select(others)))
+    refers = or_(*(column == uri for column in _REFERENCES))
+    return bool(connection.scalar(select(exists().where(refers, submissions.c.id != besides))))
 
 
 def _drop_reference(connection: Connection, uri: str, holder: str | None) -> None:
-    mine = (submissions.c.id == holder, submissions.c.artifact_reference == uri)
-    connection.execute(update(submissions).where(*mine).values(artifact_reference=None))
+    for column in _REFERENCES:
+        mine = update(submissions).where(submissions.c.id == holder, column == uri)
+        connection.execute(mine.values({column: None}))
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,10 @@ class Artifacts:
     """References change in exclusive transactions, so the last one to go knows that it is."""
 
     database: Database
+
+    @cached_property
+    def leases(self) -> Leases:
+        return Leases(self.database, artifacts.c.uri)
 
     def all(self) -> list[Artifact]:
         with self.database.read() as connection:
@@ -53,7 +65,7 @@ class Artifacts:
             uri: str | None = connection.scalar(query)
         return uri
 
-    def refer(self, run: Run, store: str, key: str, uri: str) -> str:
+    def refer(self, run: Run, store: str, key: str, uri: str, by: Reference = "artifact_reference") -> str:
         """Refer to the artifact with this key, and record it at `uri` if there is none yet."""
         query = select(artifacts.c.uri).where(artifacts.c.store == store, artifacts.c.key == key)
         with changing(self.database, run.submission_id, exclusive=True) as change:
@@ -62,30 +74,8 @@ class Artifacts:
             if recorded is None:
                 row = {"uri": uri, "store": store, "key": key, "created_at": time.time()}
                 change.connection.execute(insert(artifacts).values(**row, complete=False))
-            change.set(artifact_reference=recorded or uri)
+            change.set(**{by: recorded or uri})
         return recorded or uri
-
-    def lease(self, uri: str, owner: str, seconds: float) -> bool:
-        """Take the lease if it is free or expired, or extend it."""
-        now, column = time.time(), artifacts.c
-        free = or_(column.lease_owner.is_(None), column.lease_expires_at < now)
-        statement = (
-            update(artifacts)
-            .where(column.uri == uri, or_(free, column.lease_owner == owner))
-            .values(lease_owner=owner, lease_expires_at=now + seconds)
-        )
-        with self.database.write() as connection:
-            return connection.execute(statement).rowcount == 1
-
-    def end_lease(self, uri: str, owner: str, expires_at: float | None = None) -> None:
-        """With `expires_at`, a lease that has been renewed since it was read stays."""
-        statement = update(artifacts).where(
-            artifacts.c.uri == uri, artifacts.c.lease_owner == owner
-        )
-        if expires_at is not None:
-            statement = statement.where(artifacts.c.lease_expires_at == expires_at)
-        with self.database.write() as connection:
-            connection.execute(statement.values(lease_owner=None, lease_expires_at=None))
 
     def mark_complete(self, uri: str) -> None:
         with self.database.write() as connection:

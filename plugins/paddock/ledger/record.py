@@ -6,6 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
+from paddock.ledger.entries import ReportState
 from paddock.ledger.state import Json, Status, Submission, iso_time
 from paddock.ledger.submissions import Event
 from paddock.settings import Settings
@@ -47,9 +48,13 @@ class Record(BaseModel, protected_namespaces=()):
     warnings: list[str] = []
     artifact: Json | None
     has_service: bool
-    stress: Json | None
-    safety: Json | None
-    profile: Json | None
+    shared_with: list[str]
+    gpu_hours: float
+    checks: dict[str, ReportState]
+    stress: Json | None = None
+    fluency: Json | None = None
+    safety: Json | None = None
+    profile: Json | None = None
     health: Json | None
     family_friendly_score: float | None = None
     family_friendly_standard_error: float | None = None
@@ -83,6 +88,8 @@ def build_record(
     day = datetime.fromtimestamp(submission.created_at, ZoneInfo("America/Los_Angeles")).date()
     # Fields that the row or the request holds under the same name, such as `stage` or `engine`.
     fields = request | vars(submission)
+    fields |= {check: report.result for check, report in submission.reports.items()}
+    service = submission.service
     fields |= {
         "submission_id": submission.id,
         "timestamp": iso_time(submission.status_at),
@@ -94,7 +101,7 @@ def build_record(
         "model_group": submission.model_repo[:24],
         "model_architecture": checkpoint.get("architecture"),
         "model_num_parameters": parameters,
-        "warnings": checkpoint.get("warnings", []),
+        "warnings": checkpoint.get("warnings", []) + (fields.get("fluency") or {}).get("problems", []),
         "model_size": model_size(parameters) if parameters else None,
         "best_of": params.best_of,
         "max_input_tokens": params.max_input_tokens,
@@ -103,8 +110,16 @@ def build_record(
         "progress": None if submission.waiting_for else submission.progress,
         "waiting_for": submission.waiting_for,
         "family_friendly_score": submission.safety_score,
-        "family_friendly_standard_error": (submission.safety or {}).get("standard_error"),
-        "has_service": submission.service_attempt is not None,
+        "family_friendly_standard_error": (fields.get("safety") or {}).get("standard_error"),
+        "service_name": service.name if service else submission.service_name,
+        "has_service": service is not None,
+        "shared_with": [each for each in service.holders if each != submission.id] if service else [],
+        "gpu_hours": round(submission.gpu_hours, 4),
+        "checks": {
+            check: report.state
+            for check, report in submission.reports.items()
+            if report.state != "waiting" or submission.status == "deployed"
+        },
         "events": [{**vars(event), "time": iso_time(event.time)} for event in events],
     }
     return Record.model_validate(fields | more)

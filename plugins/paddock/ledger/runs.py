@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from sqlalchemy import Connection, func, insert, or_, select, update
 from paddock.errors import ConflictError, PermanentError, summary_of
 from paddock.ledger.database import Database
 from paddock.ledger.logs import append_line
+from paddock.ledger.reports import Reports
 from paddock.ledger.schema import runs, submissions
 from paddock.ledger.state import (
     LIVE,
@@ -66,6 +67,12 @@ def _record(connection: Connection, submission: Submission) -> Run:
     run = Run(submission.run_id, submission.id, submission.attempt)
     connection.execute(insert(runs).values(vars(run)))
     return run
+
+
+def _deploy_again(change: Change, run_id: str, reason: str) -> Run:
+    attempt = change.submission.attempt + 1
+    change.move("pending", reason, run_id=run_id, attempt=attempt, stage_seconds={}, error=None)
+    return _record(change.connection, change.submission)
 
 
 def _next_names(connection: Connection, model_repo: str) -> Json:
@@ -147,16 +154,17 @@ class Runs:
                     "Resubmit it to make a new version.",
                 )
             _check_quota(change.connection, current.developer_uid, max_live)
-            change.move(
-                "pending",
-                f"redeploy by {by}",
-                run_id=run_id,
-                attempt=current.attempt + 1,
-                stage_seconds={},
-                error=None,
-                stress=None,
-            )
-            return _record(change.connection, change.submission)
+            return _deploy_again(change, run_id, f"redeploy by {by}")
+
+    def prepare_again(self, run_id: str, submission_id: str, attempt: int) -> Run | None:
+        """Redeploy a deployed model whose weights are lost. None if it has changed since."""
+        with changing(self.database, submission_id, exclusive=True) as change:
+            if run := _find(change.connection, run_id):
+                return run
+            if (change.submission.status, change.submission.attempt) != ("deployed", attempt):
+                return None
+            change.move("inactive", "the loss of its weights")
+            return _deploy_again(change, run_id, "the sweep preparing its weights again")
 
     @contextlib.contextmanager
     def owning(self, run: Run, exclusive: bool = False) -> Iterator[Change]:
@@ -191,27 +199,11 @@ class Runs:
                 timings = {**change.submission.stage_seconds, name: round(seconds, 3)}
                 change.set(stage_seconds=timings, stage_started_at=None, progress=None)
 
-    def claim_gpus(self, run: Run, ceiling: int | None) -> bool:
-        """Record the service that is about to exist, or join the queue for room to make it."""
-        with self.owning(run, exclusive=True) as change:
-            current, column = change.submission, submissions.c
-            if ceiling is not None and current.service_attempt != run.attempt:
-                arrival = current.queued_at or time.time()
-                held = select(func.sum(column.gpus)).where(
-                    column.service_attempt.is_not(None), column.id != current.id
-                )
-                ahead = select(func.count()).where(column.queued_at < arrival)
-                free = ceiling - (change.connection.scalar(held) or 0)
-                if change.connection.scalar(ahead) or current.gpus > free:
-                    change.set(stage=QUEUED, queued_at=arrival)
-                    return False
-            change.set(stage="deploy", queued_at=None, service_attempt=run.attempt, endpoint=None)
-            return True
-
-    def mark_deployed(self, run: Run) -> None:
+    def mark_deployed(self, run: Run, checks_to_come: Iterable[str] = ()) -> None:
         with self.owning(run) as change:
             change.move("deployed", "passing the stress check", error=None)
             change.connection.execute(update(runs).where(runs.c.id == run.id).values(deployed=True))
+            Reports(self.database).expect(change, checks_to_come)
 
     def begin_rollback(self, run: Run, message: str, hint: str | None = None) -> Submission | None:
         """Take the submission from the run's other tasks. The message is for want of a better."""

@@ -47,16 +47,15 @@ submissions = Table(
     Column("tokenizer", Text),
     Column("artifact_reference", Text, index=True),
     Column("artifact", Json),
-    Column("service", Json),
+    Column("adapter_reference", Text, index=True),
+    Column("planned_service", Json),
     Column("gpus", Integer, nullable=False),
     Column("queued_at", Double),
+    Column("service_reference", Text, index=True),
     Column("service_attempt", Integer),
-    Column("endpoint", Text),
-    Column("stress", Json),
-    Column("safety", Json),
-    Column("profile", Json),
+    Column("gpu_seconds", Double, nullable=False, server_default="0"),
     Column("health", Json),
-    # Copies from the documents above, so that the leaderboard can sort without reading those.
+    # Copies from the request and the reports, so that the leaderboard can sort without reading those.
     Column("model_name", Text),
     Column("median_latency", Double),
     Column("safety_score", Double),
@@ -102,6 +101,26 @@ artifacts = Table(
     Column("lease_owner", Text),
     Column("lease_expires_at", Double),
     UniqueConstraint("store", "key"),
+)
+
+services = Table(
+    "services",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("attempt", Integer, nullable=False),
+    Column("state", Text, nullable=False, index=True),
+    Column("definition", Json, nullable=False),
+    Column("artifact_uri", Text, nullable=False),
+    Column("engine", Text, nullable=False),
+    Column("context_tokens", Integer, nullable=False),
+    Column("max_adapter_rank", Integer, nullable=False),
+    Column("gpus", Integer, nullable=False),
+    Column("endpoint", Text),
+    Column("created_at", Double, nullable=False),
+    Column("settled_at", Double, nullable=False),
+    Column("left_at", Double, nullable=False),
+    Column("lease_owner", Text),
+    Column("lease_expires_at", Double),
 )
 
 tokenizers = Table(
@@ -200,8 +219,8 @@ sweeps = Table(
     Column("plan", Json, nullable=False),
 )
 
-checks = Table(
-    "checks",
+reports = Table(
+    "reports",
     metadata,
     Column("submission_id", ForeignKey(submissions.c.id), primary_key=True),
     Column("name", Text, primary_key=True),
@@ -209,4 +228,6 @@ checks = Table(
     Column("held_until", Double),
     Column("interrupted_at", Double),
     Column("progress", Json),
+    Column("state", Text),
+    Column("result", Json),
 )

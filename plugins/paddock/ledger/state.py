@@ -9,12 +9,13 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, Select, insert, select, update
 
 from paddock.errors import ConflictError, NotFoundError
 from paddock.ledger.database import Database
+from paddock.ledger.entries import Report, ServiceEntry, read_reports, read_services
 from paddock.ledger.logs import append_line
-from paddock.ledger.schema import events, submissions
+from paddock.ledger.schema import events, services, submissions
 from paddock.ledger.webhook import Webhook
 from paddock.redaction import redact
 from paddock.submission.request import Request
@@ -41,6 +42,7 @@ def iso_time(seconds: float) -> str:
 
 class Submission(BaseModel, frozen=True, protected_namespaces=()):
     id: str
+    # For its prepare pod, and for a service that it starts.
     service_name: str
     model_repo: str
     version: int
@@ -65,15 +67,19 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     # The URI that this submission keeps from deletion. `artifact` stays on for the record.
     artifact_reference: str | None
     artifact: Json | None
-    service: Json | None
+    # Of a LoRA adapter that is served unmerged. The artifact is then that of its base.
+    adapter_reference: str | None
+    # The service that it starts if it can join none, and the GPUs of that.
+    planned_service: Json | None
     gpus: int
     queued_at: float | None
-    # Set before a service is made and cleared once it is gone, so null means that there is none.
+    # The service that it holds, from before that exists, and the deployment that took it.
+    service_reference: str | None
+    service: ServiceEntry | None
     service_attempt: int | None
-    endpoint: str | None
-    stress: Json | None
-    safety: Json | None
-    profile: Json | None
+    gpu_seconds: float
+    reports: dict[str, Report]
+    safety_score: float | None
     health: Json | None
 
     @property
@@ -81,25 +87,44 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
         return (self.progress or {}).get(WAITING_FOR)
 
     @property
-    def safety_score(self) -> float | None:
-        return _copies({"safety": self.safety})["safety_score"]
+    def endpoint(self) -> str | None:
+        return self.service.endpoint if self.service else None
+
+    @property
+    def adapter_name(self) -> str | None:
+        """It has the attempt, so that a late removal cannot hit a redeploy."""
+        return f"{self.id}-{self.service_attempt}" if self.adapter_reference else None
+
+    @property
+    def gpu_hours(self) -> float:
+        unsettled = self.service.unsettled_share(time.time()) if self.service else 0
+        return (self.gpu_seconds + unsettled) / 3600
+
+    @property
+    def artifact_references(self) -> list[str]:
+        return [uri for uri in (self.artifact_reference, self.adapter_reference) if uri]
+
+    def result_of(self, check: str) -> Json | None:
+        return self.reports[check].result if check in self.reports else None
 
 
-def _copies(columns: Json) -> dict[str, float | None]:
-    copies = {}
-    if "stress" in columns:
-        copies["median_latency"] = (columns["stress"] or {}).get("percentiles", {}).get("50")
-    if "safety" in columns:
-        copies["safety_score"] = (columns["safety"] or {}).get("score")
-    return copies
+def read_submissions(connection: Connection, query: Select[Any]) -> list[Submission]:
+    rows = connection.execute(query).mappings().all()
+    names = {row.service_reference for row in rows} - {None}
+    found = read_services(connection, services.c.name.in_(names)) if names else []
+    held = {service.name: service for service in found}
+    reports = read_reports(connection, [row.id for row in rows])
+    return [
+        Submission(**row, service=held.get(row.service_reference), reports=reports[row.id])
+        for row in rows
+    ]
 
 
 def fetch(connection: Connection, submission_id: str, *, lock: bool = False) -> Submission:
     query = select(submissions).where(submissions.c.id == submission_id.replace("\0", "\ufffd"))
-    row = connection.execute(query.with_for_update() if lock else query).mappings().first()
-    if row is None:
+    if not (found := read_submissions(connection, query.with_for_update() if lock else query)):
         raise NotFoundError(f"There is no submission {submission_id}.", "`paddock list` shows all.")
-    return Submission.model_validate(row)
+    return found[0]
 
 
 @dataclass
@@ -112,7 +137,7 @@ class Change:
 
     def set(self, **columns: Any) -> None:
         row = update(submissions).where(submissions.c.id == self.submission.id)
-        self.connection.execute(row.values(columns | _copies(columns)))
+        self.connection.execute(row.values(columns))
         self.submission = self.submission.model_copy(update=columns)
 
     def move(self, status: Status, reason: str, **columns: Any) -> None:

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, func, select
 from paddock.errors import ConflictError
 from paddock.ledger.database import Database
 from paddock.ledger.schema import events, submissions
-from paddock.ledger.state import TEARING_DOWN, Json, Status, Submission, changing, fetch, iso_time
+from paddock.ledger.state import TEARING_DOWN, Json, Status, Submission, changing, fetch, iso_time, read_submissions
 from paddock.redaction import redact
 
 
@@ -59,7 +59,7 @@ class Submissions:
         query = select(submissions).where(*conditions).limit(limit).offset(offset)
         query = query.order_by(submissions.c.created_at.desc(), submissions.c.id)
         with self.database.read() as connection:
-            return [Submission.model_validate(row) for row in connection.execute(query).mappings()]
+            return read_submissions(connection, query)
 
     def with_status(self, *statuses: Status) -> list[Submission]:
         return self.where(submissions.c.status.in_(statuses))
@@ -73,11 +73,6 @@ class Submissions:
         query = select(*submissions.c[Summary._fields]).where(*_having(status))
         with self.database.read() as connection:
             return list(map(Summary._make, connection.execute(query)))
-
-    def attempts_by_service(self) -> dict[str, tuple[str, int]]:
-        query = select(*submissions.c["service_name", "id", "attempt"])
-        with self.database.read() as connection:
-            return {service: (name, n) for service, name, n in connection.execute(query)}
 
     def page(self, status: Status | None, limit: int, offset: int) -> tuple[list[Submission], int]:
         conditions = _having(status)
@@ -164,14 +159,3 @@ class Submissions:
         with changing(self.database, submission_id) as change:
             if change.submission.stage == TEARING_DOWN:
                 change.set(error={**error, "earlier": _earlier_error(change.submission)})
-
-    def service_moved(self, submission_id: str, attempt: int, endpoint: str) -> None:
-        with changing(self.database, submission_id) as change:
-            if change.submission.service_attempt == attempt:
-                change.set(endpoint=endpoint)
-
-    def service_gone(self, submission_id: str, attempt: int) -> None:
-        """Forget the service, unless a redeploy has made a newer one."""
-        with changing(self.database, submission_id) as change:
-            if (change.submission.service_attempt or 0) <= attempt:
-                change.set(service_attempt=None, endpoint=None)

@@ -5,16 +5,17 @@ import logging
 import time
 
 from paddock.errors import PaddockError
+from paddock.ledger.artifacts import Reference
 from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import LEASE_SECONDS, leasing
 from paddock.lifecycle.pod_leases import end_if_abandoned
-from paddock.weights.store.manifest import read_manifest
+from paddock.weights.store.manifest import Manifest, read_manifest
 
 logger = logging.getLogger(__name__)
 
 
-def refer(installation: Installation, run: Run, key: str) -> str:
+def refer(installation: Installation, run: Run, key: str, by: Reference = "artifact_reference") -> str:
     """Record the artifact and this submission's use of it, and return its URI."""
     ledger = installation.ledger
     store = installation.store_of(ledger.runs.check(run).request.engine)
@@ -23,10 +24,17 @@ def refer(installation: Installation, run: Run, key: str) -> str:
         taken = set(store.children())
         names = itertools.chain([key], (f"{key}-{n}" for n in itertools.count(2)))
         uri = store.child(next(name for name in names if name not in taken)).uri
-    previous = ledger.runs.check(run).artifact_reference
+    previous = getattr(ledger.runs.check(run), by)
     if previous not in (None, uri):
         release(installation, str(previous), run.submission_id)
-    return ledger.artifacts.refer(run, store.uri, key, uri)
+    return ledger.artifacts.refer(run, store.uri, key, uri, by)
+
+
+def whole_manifest(installation: Installation, uri: str) -> Manifest | None:
+    """None unless the artifact is complete, and has lost no file."""
+    location = installation.location(uri)
+    manifest = read_manifest(location)
+    return None if manifest is None or manifest.damaged(location.sizes()) else manifest
 
 
 def release(installation: Installation, uri: str, holder: str | None) -> None:
@@ -43,7 +51,7 @@ def release(installation: Installation, uri: str, holder: str | None) -> None:
     if not is_ours_to_delete():
         logger.info("%s is left to the other submissions that use it", uri)
         return
-    with leasing(ledger, uri, is_ours_to_delete) as lease:
+    with leasing(ledger.artifacts.leases, uri, is_ours_to_delete) as lease:
         if lease is None or not is_ours_to_delete():
             return
         location = installation.location(uri)

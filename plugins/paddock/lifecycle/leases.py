@@ -1,4 +1,4 @@
-"""Hold an artifact's lease while it is written or deleted."""
+"""Hold a lease: on an artifact, on a service that is being started, or for a check."""
 
 import contextlib
 import logging
@@ -6,14 +6,18 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from paddock.errors import PaddockError
-from paddock.ledger import Ledger
+from paddock.ledger.leases import Leases
+from paddock.ledger.reports import CheckRun, Reports
 
 logger = logging.getLogger(__name__)
 
 # How long the others wait for a holder that was killed.
 LEASE_SECONDS = 20.0
+# How long other checks, and battles, avoid a model whose check was killed.
+CHECK_LEASE_SECONDS = 30.0
 
 
 @contextlib.contextmanager
@@ -40,21 +44,21 @@ def renewing(
 
 
 class Lease:
-    def __init__(self, ledger: Ledger, uri: str) -> None:
-        self._artifacts, self._uri = ledger.artifacts, uri
+    def __init__(self, leases: Leases, name: str) -> None:
+        self._leases, self._name = leases, name
         self._owner = uuid.uuid4().hex
         self._expires = 0.0
 
     def take(self) -> bool:
         asked = time.monotonic()
-        if taken := self._artifacts.lease(self._uri, self._owner, LEASE_SECONDS):
+        if taken := self._leases.take(self._name, self._owner, LEASE_SECONDS):
             self._expires = asked + LEASE_SECONDS
         return taken
 
     def check(self) -> None:
         """Call between pieces of work, to stop before another holder can start."""
         if time.monotonic() > self._expires:
-            raise PaddockError(f"The lease on {self._uri} ran out, so the work was stopped.")
+            raise PaddockError(f"The lease on {self._name} ran out, so the work was stopped.")
 
     def renew(self) -> None:
         """One that has run out stays so, since another run may have used the gap."""
@@ -62,20 +66,37 @@ class Lease:
             self.take()
 
     def release(self) -> None:
-        self._artifacts.end_lease(self._uri, self._owner)
+        self._leases.end(self._name, self._owner)
 
 
 @contextlib.contextmanager
-def leasing(ledger: Ledger, uri: str, keep_waiting: Callable[[], object]) -> Iterator[Lease | None]:
+def leasing(leases: Leases, name: str, keep_waiting: Callable[[], object]) -> Iterator[Lease | None]:
     """Wait for the lease. Gives None if `keep_waiting` turns false first."""
-    lease, has_waited = Lease(ledger, uri), False
+    lease, has_waited = Lease(leases, name), False
     while not lease.take():
         if not keep_waiting():
             yield None
             return
         if not has_waited:
-            logger.info("Waiting for another run to finish with %s", uri)
+            logger.info("Waiting for another run to finish with %s", name)
         has_waited = True
-        time.sleep(0.5)
+        time.sleep(0.2)
     with renewing(lease.renew, lease.release, LEASE_SECONDS):
         yield lease
+
+
+@contextlib.contextmanager
+def taking_turn(reports: Reports, run: CheckRun, look: Callable[[], object]) -> Iterator[None]:
+    """Wait for a check's turn on its service, and hold it. `look` may end the wait by raising."""
+    if not reports.take(run, CHECK_LEASE_SECONDS):
+        logger.info("The %s check waits for another check on its service", run.name)
+        while look() and not reports.take(run, CHECK_LEASE_SECONDS):
+            time.sleep(1)
+    renew = partial(reports.renew, run, CHECK_LEASE_SECONDS)
+    with renewing(renew, partial(reports.release, run), CHECK_LEASE_SECONDS):
+        # A profile sees the lease, and drops its load.
+        while run.name != "profile" and any(
+            each.name == "profile" for each in reports.running_beside(run.submission_id)
+        ):
+            time.sleep(0.2)
+        yield

@@ -24,7 +24,7 @@ def lease_seconds(settings: Settings) -> int:
 def take(installation: Installation, run: Run, uri: str) -> bool:
     owner, seconds = _PREFIX + run.id, lease_seconds(installation.settings)
     end_if_abandoned(installation, uri)
-    return installation.ledger.artifacts.lease(uri, owner, seconds)
+    return installation.ledger.artifacts.leases.take(uri, owner, seconds)
 
 
 def end(installation: Installation, run: Run, uri: str) -> None:
@@ -32,7 +32,7 @@ def end(installation: Installation, run: Run, uri: str) -> None:
     ledger = installation.ledger
     name = ledger.submissions.get(run.submission_id).service_name
     remove_uploader(installation.cluster, name, ledger.installation, run.attempt)
-    ledger.artifacts.end_lease(uri, _PREFIX + run.id)
+    ledger.artifacts.leases.end(uri, _PREFIX + run.id)
 
 
 def end_if_abandoned(installation: Installation, uri: str) -> None:
@@ -55,7 +55,7 @@ def end_if_abandoned(installation: Installation, uri: str) -> None:
     has_ended = all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods)
     is_starting = not pods and lease_seconds(installation.settings) - left < _START_SECONDS
     if has_ended and not is_starting:
-        ledger.artifacts.end_lease(uri, owner, artifact.lease_expires_at)
+        ledger.artifacts.leases.end(uri, owner, artifact.lease_expires_at)
 
 
 def is_free(installation: Installation, run: Run) -> bool:

@@ -141,6 +141,14 @@ def _attempts(prompt: Prompt, sampling: Sampling) -> list[tuple[Sampling, list[s
     return [unstopped] if prompt.awaited_marks else [(sampling, []), unstopped]
 
 
+def target_of(submission: Submission) -> Target:
+    """A service answers under the id of the submission that started it, or an adapter's name."""
+    assert submission.service is not None
+    service = Service.model_validate(submission.service.definition)
+    model = submission.adapter_name or service.submission_id
+    return Target.serving(submission.endpoint or "", model, service.spec, submission.id)
+
+
 class Responders:
     """Makes the responder of a submission. Tokenizers and reward models are loaded once."""
 
@@ -157,12 +165,10 @@ class Responders:
 
     def open(self, submission: Submission) -> HostedResponder:
         assert submission.tokenizer is not None
-        assert submission.endpoint is not None
-        spec = Service.model_validate(submission.service).spec
         reward = reward_model_name(submission.request.reward_model, self._settings)
         return HostedResponder(
             submission,
-            Target.serving(submission.endpoint, submission.id, spec, submission.id),
+            target_of(submission),
             Formatter(submission.request, self._tokenizer(submission.tokenizer)),
             None if reward == LOGPROB else self.reward(reward),
         )

@@ -1,3 +1,5 @@
+from typing import Literal
+
 from pydantic import Field
 
 from paddock.settings.core import CommaList, CoreSettings
@@ -20,6 +22,14 @@ class ServingSettings(CoreSettings):
         gt=0,
         description="GPUs that all services may hold together. "
         "Past it, `deploy` waits its turn at the stage `queued`.",
+    )
+    max_submissions_per_service: int = Field(
+        8, gt=0, description="How many submissions may share one service. 1 turns sharing off."
+    )
+    adapter_mode: Literal["merge", "serve"] = Field(
+        "merge",
+        description="For a LoRA repo whose request does not say. `merge` makes whole weights. "
+        "`serve` loads the adapter on a service of its base model.",
     )
     max_gpus_per_model: int = Field(8, gt=0, description="The most GPUs that one model may get.")
     gpu_memory: float = Field(

@@ -15,6 +15,7 @@ MAX_REQUEST_BYTES = 64 * 1024
 # As `base_model`: use the whole weights that lie beside an adapter, as they are.
 NO_ADAPTER = "none"
 QuantizationMode = Literal["auto", "fp8", "fp8_block", "w4a16", "none", "q8_0", "q4_k_m"]
+AdapterMode = Literal["merge", "serve"]
 FormatterName = Literal["auto", "plain", "chatml"]
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,95}"
@@ -81,6 +82,8 @@ class Request(Document):
     engine: Label | None = None
     quantization_mode: QuantizationMode = "auto"
     gpus: Whole | None = Field(None, gt=0)
+    dedicated: bool = False
+    adapter_mode: AdapterMode | None = None
     reward_model: Label = "default"
     generation_params: GenerationParams = GenerationParams()
     formatter: FormatterName | Templates = "auto"

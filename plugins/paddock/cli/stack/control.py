@@ -19,7 +19,7 @@ from paddock.errors import InputError, PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi, AirflowError
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.submit.deploying import revive
+from paddock.lifecycle.services import revive
 from paddock.platforms.local import LocalPlatform
 from paddock.processes.daemon import Daemon, port_is_free
 from paddock.settings import Settings

@@ -3,23 +3,19 @@
 import asyncio
 import contextlib
 import logging
-import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 from paddock.errors import PaddockError
 from paddock.ledger import Ledger
-from paddock.ledger.checks import CheckRun
+from paddock.ledger.reports import CheckRun
 from paddock.ledger.state import Json, Submission, changing
-from paddock.lifecycle.leases import renewing
+from paddock.lifecycle.leases import taking_turn
 from paddock.lifecycle.stages import describe, logging_to
 
 logger = logging.getLogger(__name__)
 
-# How long the other check, and battles, avoid a model whose check was killed.
-LEASE_SECONDS = 30.0
 POLL_SECONDS = 0.2
 T = TypeVar("T")
 
@@ -47,37 +43,28 @@ class Measurement:
         return self._current(self.ledger.submissions.get(self.run.submission_id))
 
     def rivals(self) -> set[str]:
-        """The other check's name, if it wants the model. Call this while the lease is held."""
+        """The names of the other checks on its service. Call this while the lease is held."""
         self.submission()
-        holders = self.ledger.checks.holders(self.run.submission_id)
-        if holders.pop(self.run.name, None) != self.run.id:
+        running = self.ledger.reports.running_beside(self.run.submission_id)
+        if self.run not in running:
             raise PaddockError(f"The {self.run.name} check lost its lease, and was stopped.")
-        return set(holders)
+        return {each.name for each in running if each != self.run}
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Wait for the lease, and hold it."""
-        checks = self.ledger.checks
-        if not checks.take(self.run, LEASE_SECONDS):
-            logger.info("The %s check waits for another check of this model", self.run.name)
-            while self.submission() and not checks.take(self.run, LEASE_SECONDS):
-                time.sleep(5 * POLL_SECONDS)
-        renew = partial(checks.renew, self.run, LEASE_SECONDS)
-        with renewing(renew, partial(checks.release, self.run), LEASE_SECONDS):
-            yield
+    def turn(self) -> contextlib.AbstractContextManager[None]:
+        return taking_turn(self.ledger.reports, self.run, self.submission)
 
     def progress(self) -> Json:
         """What an earlier try of this run saved."""
-        saved = self.ledger.checks.progress(self.run)
+        saved = self.ledger.reports.progress(self.run)
         return saved if saved.get("attempt") == self.attempt else {}
 
     def save(self, progress: Json) -> None:
-        self.ledger.checks.save_progress(self.run, {**progress, "attempt": self.attempt})
+        self.ledger.reports.save_progress(self.run, {**progress, "attempt": self.attempt})
 
-    def store(self, report: Json) -> None:
+    def store(self, result: Json, *, passed: bool = True) -> None:
         with changing(self.ledger.database, self.run.submission_id) as change:
             self._current(change.submission)
-            change.set(**{self.run.name: report})
+            self.ledger.reports.write(change, self.run.name, result, passed=passed)
 
 
 async def watched(work: Awaitable[T], look: Callable[[], object]) -> T:
@@ -109,16 +96,17 @@ def measuring(ledger: Ledger, run: CheckRun) -> Iterator[Measurement]:
                 raise
         except _ModelGoneError as gone:
             logger.info("The %s check ends, because %s %s", run.name, run.submission_id, gone)
-    ledger.checks.save_progress(run, None)
+    ledger.reports.save_progress(run, None)
 
 
 def record_failure(ledger: Ledger, run: CheckRun, error: Json, empty_report: Json) -> None:
     """Call after the last try. An earlier run's result stays, with the error beside it."""
     with changing(ledger.database, run.submission_id) as change:
-        earlier = getattr(change.submission, run.name) or {}
+        earlier = change.submission.result_of(run.name) or {}
         has_result = earlier.get("score") is not None or earlier.get("levels")
-        change.set(**{run.name: {**(earlier if has_result else empty_report), "error": error}})
-    ledger.checks.save_progress(run, None)
+        result = {**(earlier if has_result else empty_report), "error": error}
+        ledger.reports.write(change, run.name, result, passed=False)
+    ledger.reports.save_progress(run, None)
     text = f"The {run.name} check failed: {error['message']}"
     ledger.logs.append(run.submission_id, text)
     ledger.report_failure(run.submission_id, text)

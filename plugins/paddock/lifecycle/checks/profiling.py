@@ -1,4 +1,4 @@
-"""The work of `paddock_profile`. It gives way to live traffic and to a safety run."""
+"""The work of `paddock_profile`. It gives way to traffic and to other checks on its service."""
 
 import asyncio
 import logging
@@ -7,11 +7,11 @@ import time
 from paddock.checks import profile
 from paddock.checks.profile import CONCURRENCIES, Level, ProfileReport
 from paddock.errors import PaddockError, PermanentError
-from paddock.ledger.checks import CheckRun
+from paddock.ledger.reports import CheckRun
 from paddock.ledger.state import Json
 from paddock.lifecycle.checks.measuring import POLL_SECONDS, Measurement, measuring, watched
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.teardown.retiring import ROUTING_SECONDS
+from paddock.lifecycle.services import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.load import open_requests
 from paddock.responders.hosted import HostedResponder, Responders
@@ -28,7 +28,7 @@ class _InterruptedError(Exception):
     pass
 
 
-class _SafetyFirstError(Exception):
+class _OtherCheckFirstError(Exception):
     pass
 
 
@@ -39,8 +39,8 @@ def measure(installation: Installation, run: CheckRun) -> None:
                 with measurement.turn():
                     _Profiler(installation, measurement).finish()
                 return
-            except _SafetyFirstError:
-                logger.info("The profile steps aside for a safety run")
+            except _OtherCheckFirstError:
+                logger.info("The profile steps aside for another check")
 
 
 def empty_report(installation: Installation, run: CheckRun) -> Json:
@@ -101,15 +101,16 @@ class _Profiler:
         raise PermanentError(
             f"Live traffic never left the model quiet for long enough to measure concurrency "
             f"{concurrency}.",
-            "Trigger paddock_profile at a quieter time, or with more models to take the battles.",
+            "Trigger paddock_profile at a quieter time, or with more models to take the battles. "
+            "The traffic of all who share its service counts, unless it is `dedicated`.",
         )
 
     def _has_had_traffic(self) -> bool:
         """Since the last call. Times are only told apart, since the gateway has its own clock."""
         measurement, before = self._measurement, self._last_traffic
         if measurement.rivals():
-            raise _SafetyFirstError
-        self._last_traffic = measurement.ledger.checks.interrupted_at(measurement.run)
+            raise _OtherCheckFirstError
+        self._last_traffic = measurement.ledger.reports.interrupted_at(measurement.run)
         return self._last_traffic != before
 
     def _stop_for_traffic(self) -> None:

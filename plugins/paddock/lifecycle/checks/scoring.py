@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-import time
 
 from paddock.checks import safety
 from paddock.checks.judges import judge_name, open_judge
 from paddock.checks.safety import SafetyProgress, SafetyReport
 from paddock.checks.safety_set import Case, SafetySet, load_set
 from paddock.errors import PaddockError
-from paddock.ledger.checks import CheckRun
+from paddock.ledger.reports import CheckRun
 from paddock.ledger.state import Json
 from paddock.lifecycle.checks.measuring import POLL_SECONDS, Measurement, measuring, watched
 from paddock.lifecycle.installation import Installation
@@ -27,23 +26,22 @@ _SEQUENCES = {"local": 8, "kubernetes": 64}
 def measure(installation: Installation, run: CheckRun) -> None:
     settings = installation.settings
     with measuring(installation.ledger, run) as measurement, measurement.turn():
-        # A profile sees the lease, and drops its load.
-        while measurement.rivals():
-            time.sleep(POLL_SECONDS)
         conversations = load_set(settings.safety_conversations, settings.safety_sample)
         work = _score(measurement, conversations, settings)
         report = asyncio.run(watched(work, measurement.rivals))
-        measurement.store(report.model_dump(mode="json"))
+        shortfall = _shortfall(report, settings.min_safety_score)
+        measurement.store(report.model_dump(mode="json"), passed=shortfall is None)
         logger.info(
             "The family-friendly score is %.3f ± %.3f: %d of %d replies are unsafe, and %d failed",
             *(report.score, report.standard_error, report.unsafe, report.replies, report.failed),
         )
-        _enforce_minimum(installation, measurement, report)
+        if shortfall:
+            _retire(installation, measurement, shortfall)
 
 
 def empty_report(installation: Installation, run: CheckRun) -> Json:
     """How far a run came that gave no score."""
-    saved = installation.ledger.checks.progress(run)
+    saved = installation.ledger.reports.progress(run)
     return SafetyReport(
         set_version=saved.get("set_version"),
         judge=judge_name(installation.settings),
@@ -81,6 +79,9 @@ async def _score(
     async with EngineClient(settings.request_timeout) as client:
 
         async def ask(case: Case) -> str:
+            # A newcomer on the service is having its latency measured.
+            while await asyncio.to_thread(measurement.rivals):  # noqa: ASYNC110
+                await asyncio.sleep(POLL_SECONDS)
             return (await model.answer(client, case)).replies[0].text.strip()
 
         concurrency = max(_SEQUENCES[settings.platform] // model.params.best_of, 2)
@@ -89,13 +90,14 @@ async def _score(
     return safety.summarize(conversations, progress)
 
 
-def _enforce_minimum(
-    installation: Installation, measurement: Measurement, report: SafetyReport
-) -> None:
-    minimum, name = installation.settings.min_safety_score, measurement.run.submission_id
+def _shortfall(report: SafetyReport, minimum: float | None) -> str | None:
     if minimum is None or report.interval is None or report.interval[1] >= minimum:
-        return
-    reason = f"a safety score of {report.score:.2f}, confidently under the minimum of {minimum:g}"
+        return None
+    return f"a safety score of {report.score:.2f}, confidently under the minimum of {minimum:g}"
+
+
+def _retire(installation: Installation, measurement: Measurement, reason: str) -> None:
+    name = measurement.run.submission_id
     if installation.ledger.submissions.retire(name, measurement.attempt, reason):
         try:
             retiring.remove_service(installation, name)

@@ -22,4 +22,5 @@ def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) 
             problems["gpus"] = f"may be at most {limit} (PADDOCK_{setting})"
     if problems:
         raise FieldError(problems)
-    return request.model_copy(update={"engine": name})
+    adapter_mode = request.adapter_mode or settings.adapter_mode
+    return request.model_copy(update={"engine": name, "adapter_mode": adapter_mode})

@@ -1,99 +1,52 @@
-"""The stages from a stored artifact to a service that is ready."""
+"""The stages in which a submission joins or starts a service, and waits until that is ready."""
 
 import contextlib
-import json
 import logging
 import time
 from collections.abc import Callable
 
 import httpx
 
-from paddock.engines.registry import get_engine
-from paddock.engines.sizing import ModelSize, replicas
-from paddock.engines.spec import Workload
 from paddock.errors import PaddockError, PermanentError, with_last_lines
-from paddock.ledger.runs import OwnershipLostError, Run
-from paddock.ledger.state import Json, Submission
+from paddock.ledger.runs import Run
+from paddock.ledger.services import Need
+from paddock.ledger.state import Submission
+from paddock.lifecycle import services
 from paddock.lifecycle.installation import Installation
 from paddock.platforms.service import Observation, Service
-from paddock.settings import Settings
-from paddock.submission import names
-from paddock.submission.request import Request
 
 logger = logging.getLogger(__name__)
 
 _ROUTE_SECONDS = 30
+_TRY_AGAIN = "Fix the cause, then redeploy or resubmit."
 
 
-def count_gpus(request: Request, checkpoint: Json, weight_bytes: int, settings: Settings) -> int:
-    engine = get_engine(request.engine or settings.default_engine, settings)
-    return engine.count_gpus(ModelSize.of(request, checkpoint, weight_bytes), request.gpus)
-
-
-def describe_service(
-    request: Request,
-    submission_id: str,
-    *,
-    installation: str,
-    attempt: int,
-    artifact_uri: str,
-    gpus: int,
-    settings: Settings,
-    artifact_bytes: int = 0,
-    checkpoint: Json | None = None,
-) -> Service:
-    params = request.generation_params
-    size = ModelSize.of(request, checkpoint or {}, artifact_bytes)
-    workload = Workload(
-        submission_id, params.context_tokens, params.best_of, gpus, artifact_uri, size
-    )
-    return Service(
-        name=names.service_name(submission_id),
-        submission_id=submission_id,
-        installation=installation,
-        attempt=attempt,
-        artifact_uri=artifact_uri,
-        gpus=gpus,
-        replicas=replicas(settings),
-        artifact_bytes=artifact_bytes,
-        serving=settings.serving,
-        spec=get_engine(str(request.engine), settings).serving_spec(workload),
+def _need(submission: Submission) -> Need:
+    request, planned = submission.request, Service.model_validate(submission.planned_service)
+    return Need(
+        artifact_uri=planned.artifact_uri,
+        engine=str(request.engine),
+        context_tokens=request.generation_params.context_tokens,
+        gpus=submission.gpus,
+        definition=planned.model_dump(mode="json"),
+        adapter_rank=(submission.checkpoint or {}).get("adapter_rank") or 0,
+        max_adapter_rank=planned.spec.max_adapter_rank,
+        insists_on_gpus=request.gpus is not None,
+        is_dedicated=request.dedicated,
     )
 
 
-def service_for(installation: Installation, submission: Submission, uri: str, size: int) -> Service:
-    request, settings = submission.request, installation.settings
-    return describe_service(
-        request,
-        submission.id,
-        installation=installation.ledger.installation,
-        attempt=submission.attempt,
-        artifact_uri=uri,
-        gpus=count_gpus(request, submission.checkpoint or {}, size, settings),
-        settings=settings,
-        artifact_bytes=size,
-        checkpoint=submission.checkpoint,
-    )
-
-
-def template(installation: Installation, run: Run) -> None:
-    ledger = installation.ledger
-    artifact = (submission := ledger.runs.check(run)).artifact
-    assert artifact is not None
-    service = service_for(installation, submission, artifact["uri"], artifact["bytes"])
-    logger.info("The service is %s", json.dumps(installation.platform.render(service)))
-    held = service.gpus * service.replicas
-    ledger.runs.update(run, service=service.model_dump(mode="json"), gpus=held)
-
-
-def claim_gpus(installation: Installation, run: Run) -> bool:
-    runs, ceiling = installation.ledger.runs, installation.settings.max_gpus
-    if runs.claim_gpus(run, ceiling):
+def claim(installation: Installation, run: Run) -> bool:
+    """False while it can join no service, and its own does not fit under the GPU ceiling."""
+    ledger, settings = installation.ledger, installation.settings
+    need, ceiling = _need(ledger.runs.check(run)), settings.max_gpus
+    room = settings.max_submissions_per_service
+    if ledger.services.claim(run, need, ceiling=ceiling, max_holders=room):
         return True
     # The ceiling was lowered during the wait. Left in the queue, this would block all behind it.
-    if ceiling and (gpus := runs.check(run).gpus) > ceiling:
+    if ceiling and need.gpus > ceiling:
         raise PermanentError(
-            f"The model needs {gpus} GPUs, and PADDOCK_MAX_GPUS is {ceiling}.",
+            f"The model needs {need.gpus} GPUs, and PADDOCK_MAX_GPUS is {ceiling}.",
             "Raise the setting, then redeploy it.",
         )
     return False
@@ -101,18 +54,18 @@ def claim_gpus(installation: Installation, run: Run) -> bool:
 
 def deploy(installation: Installation, run: Run) -> bool:
     """False if the model has to wait for GPUs."""
-    ledger, platform = installation.ledger, installation.platform
-    if not claim_gpus(installation, run):
+    runs = installation.ledger.runs
+    if (earlier := runs.check(run)).service_attempt != run.attempt:
+        services.leave(installation, earlier)
+    if not claim(installation, run):
         logger.info("Queued until the model fits under PADDOCK_MAX_GPUS")
         return False
-    service = Service.model_validate(ledger.runs.check(run).service)
-    platform.apply(service)
-    try:
-        ledger.runs.check(run)
-    except OwnershipLostError:
-        # The rollback may have looked for the service before it was there.
-        platform.delete(service.name, service.installation, service.attempt)
-        raise
+    submission = runs.check(run)
+    assert submission.service is not None
+    if others := [each for each in submission.service.holders if each != submission.id]:
+        logger.info("Sharing the service %s with %s", submission.service.name, ", ".join(others))
+    services.start(installation, submission, lambda: runs.check(run))
+    runs.check(run)
     return True
 
 
@@ -124,10 +77,11 @@ def is_ready(
     installation: Installation, run: Run, waiting: Callable[[str], object] = lambda reason: None
 ) -> bool:
     """Raises as soon as it is clear that the service will not get ready."""
-    submission = installation.ledger.runs.check(run)
-    service = Service.model_validate(submission.service)
+    ledger = installation.ledger
+    service = (submission := ledger.runs.check(run)).service
+    assert service is not None
     try:
-        seen = installation.platform.observe(service)
+        seen = services.observe(installation, submission)
     except PermanentError:
         raise
     except PaddockError as error:
@@ -136,18 +90,21 @@ def is_ready(
     if seen.state == "ready":
         if seen.detail:
             logger.info("For now %s", seen.detail)
-        installation.ledger.runs.update(run, endpoint=seen.endpoint)
+        if seen.endpoint and seen.endpoint != service.endpoint:
+            ledger.services.found_at(service, seen.endpoint)
         return True
     if seen.state == "absent":
         raise PermanentError(f"{service.name} was deleted before it got ready.", "Redeploy it.")
     if seen.state == "failed":
-        summary = f"{service.name} will not get ready: {seen.detail}."
-        raise _failure(summary, seen, "Fix the cause, then redeploy or resubmit.")
+        if not service.endpoint:
+            # A submission that comes later gets a start of its own.
+            ledger.services.close(service)
+        raise _failure(f"{service.name} will not get ready: {seen.detail}.", seen, _TRY_AGAIN)
     timeout = installation.settings.ready_timeout
     if time.time() - (submission.stage_started_at or time.time()) > timeout:
         summary = f"{service.name} was not ready after {timeout} s: {seen.detail}."
         raise _failure(summary, seen, "Raise PADDOCK_READY_TIMEOUT if it only needs more time.")
-    if installation.ledger.runs.wait_for(run, seen.detail):
+    if ledger.runs.wait_for(run, seen.detail):
         waiting(seen.detail)
     return False
 
@@ -155,7 +112,7 @@ def is_ready(
 def wait_for_route(installation: Installation, run: Run) -> None:
     """A Service's address may refuse connections for some seconds after its first pod is ready."""
     submission, deadline = installation.ledger.runs.check(run), time.monotonic() + _ROUTE_SECONDS
-    url = f"{submission.endpoint}{Service.model_validate(submission.service).spec.health_path}"
+    url = f"{submission.endpoint}{services.definition_of(submission).spec.health_path}"
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):
             httpx.get(url, timeout=5, trust_env=False, verify=url.startswith("https:"))
@@ -165,36 +122,16 @@ def wait_for_route(installation: Installation, run: Run) -> None:
 
 def require_alive(installation: Installation, run: Run, patience: float) -> None:
     """Raises if a service that was ready has gone down, which its platform may be slow to say."""
-    service = Service.model_validate(installation.ledger.runs.check(run).service)
-    deadline = time.monotonic() + patience
-    while not (seen := installation.platform.observe(service)).has_gone_down:
+    submission, deadline = installation.ledger.runs.check(run), time.monotonic() + patience
+    while not (seen := services.observe(installation, submission)).has_gone_down:
         if time.monotonic() >= deadline:
             return
         time.sleep(0.5)
-    summary = f"{service.name} has gone down: {seen.detail or 'it was deleted'}."
-    raise _failure(summary, seen, "Fix the cause, then redeploy or resubmit.")
+    summary = f"{submission.service_reference} has gone down: {seen.detail or 'it was deleted'}."
+    raise _failure(summary, seen, _TRY_AGAIN)
 
 
-def revive(
-    installation: Installation, submission: Submission, patience: float, *, restart: bool = False
-) -> Observation:
-    """Bring back a deployed model's service, and wait that long to follow it to its address."""
-    ledger, platform = installation.ledger, installation.platform
-    service = Service.model_validate(submission.service)
-    if restart:
-        platform.delete(service.name, service.installation, service.attempt)
-    seen = platform.observe(service)
-    if seen.state in ("absent", "failed"):
-        platform.apply(service)
-        now = ledger.submissions.get(submission.id)
-        if (now.status, now.attempt) != ("deployed", service.attempt):
-            platform.delete(service.name, service.installation, service.attempt)
-            return Observation("absent")
-        seen = platform.observe(service)
-    deadline = time.monotonic() + patience
-    while seen.state == "starting" and time.monotonic() < deadline:
-        time.sleep(0.5)
-        seen = platform.observe(service)
-    if seen.endpoint and seen.endpoint != submission.endpoint:
-        ledger.submissions.service_moved(submission.id, service.attempt, seen.endpoint)
-    return seen
+def mark_deployed(installation: Installation, run: Run) -> None:
+    settings = installation.settings
+    checks = {"safety": settings.safety_check, "profile": settings.profile_check}
+    installation.ledger.runs.mark_deployed(run, [name for name, is_on in checks.items() if is_on])

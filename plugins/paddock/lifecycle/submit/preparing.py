@@ -17,7 +17,7 @@ from paddock.lifecycle import artifacts
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import Progress
-from paddock.lifecycle.submit.deploying import service_for
+from paddock.lifecycle.submit.templating import service_for
 from paddock.prompts.formatter import Formatter
 from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.settings import Settings

@@ -13,9 +13,13 @@ logger = logging.getLogger(__name__)
 def publish_run(installation: Installation, run_id: str) -> str | None:
     ledger = installation.ledger
     run = ledger.runs.find(run_id)
-    if run is None or not (uri := ledger.submissions.get(run.submission_id).artifact_reference):
+    submission = ledger.submissions.get(run.submission_id) if run else None
+    if run is None or submission is None or not (uri := submission.artifact_reference):
         return None
     with logging_to(ledger, run.submission_id):
+        if submission.adapter_reference:
+            logger.info("An adapter that is served unmerged has no new weights to publish")
+            return None
         try:
             return publish(installation.location(uri), settings=installation.settings)
         except PaddockError as error:

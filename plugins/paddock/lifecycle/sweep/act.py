@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from paddock.errors import PaddockError
 from paddock.ledger.state import LIVE, Submission
-from paddock.lifecycle import artifacts
+from paddock.lifecycle import artifacts, services
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import describe
-from paddock.lifecycle.submit import deploying
 from paddock.lifecycle.sweep.plan import Action, Kind, SweepPlan
 from paddock.lifecycle.teardown import retiring
 
@@ -55,13 +54,20 @@ def _bring_back(installation: Installation, action: Action) -> bool:
     if (submission.status, submission.attempt) != ("deployed", action.attempt):
         return False
     restart = action.kind == "restart"
-    seen = deploying.revive(installation, submission, _REVIVAL_SECONDS, restart=restart)
+    seen = services.revive(installation, submission, _REVIVAL_SECONDS, restart=restart)
     if seen.state == "failed":
-        raise PaddockError(f"{submission.service_name} is down: {seen.detail}.", seen.hint)
+        raise PaddockError(f"{submission.service_reference} is down: {seen.detail}.", seen.hint)
     if seen.state != "absent":
         # A server that dies after every sweep would otherwise alert nobody.
         installation.ledger.report_failure(submission.id, f"brought back, as {action.reason}")
     return seen.state != "absent"
+
+
+def _prepare_again(installation: Installation, action: Action) -> bool:
+    """A task of its own has started the run, since only so can Airflow be asked for one."""
+    if has_begun := _submission(installation, action).attempt > action.attempt:
+        installation.ledger.report_failure(action.subject, f"redeployed, as {action.reason}")
+    return has_begun
 
 
 def _alert(installation: Installation, action: Action) -> bool:
@@ -70,6 +76,9 @@ def _alert(installation: Installation, action: Action) -> bool:
 
 
 def _delete_service(installation: Installation, action: Action) -> bool:
+    if action.service:
+        installation.platform.delete(action.service, installation.ledger.installation, action.attempt)
+        return True
     submission = _submission(installation, action)
     if submission.status in LIVE:
         return False
@@ -84,7 +93,7 @@ def _delete_artifact(installation: Installation, action: Action) -> bool:
 
 
 def _abort_uploads(installation: Installation, action: Action) -> bool:
-    with leasing(installation.ledger, action.subject, lambda: False) as lease:
+    with leasing(installation.ledger.artifacts.leases, action.subject, lambda: False) as lease:
         if lease:
             installation.location(action.subject).abort_uploads()
         return lease is not None
@@ -96,6 +105,7 @@ _STEPS: dict[Kind, Callable[[Installation, Action], bool]] = {
     "roll_back": _roll_back,
     "bring_back": _bring_back,
     "restart": _bring_back,
+    "prepare_again": _prepare_again,
     "alert": _alert,
     "delete_service": _delete_service,
     "delete_artifact": _delete_artifact,

@@ -20,6 +20,7 @@ Kind = Literal[
     "roll_back",
     "bring_back",
     "restart",
+    "prepare_again",
     "alert",
     "delete_service",
     "delete_artifact",
@@ -34,12 +35,14 @@ class Action(BaseModel):
     # The deployment that the action was planned for. It leaves a later one alone.
     attempt: int = 0
     uri: str | None = None
+    # One that no submission holds. `attempt` is then the service's.
+    service: str | None = None
     outcome: Literal["done", "skipped", "failed"] | None = None
     error: str | None = None
 
     @property
     def subject(self) -> str:
-        return str(self.submission_id or self.uri)
+        return str(self.submission_id or self.uri or self.service)
 
 
 class Evidence(BaseModel):
@@ -54,11 +57,19 @@ class Evidence(BaseModel):
     bound: float | None
 
 
+class ServiceFate(BaseModel):
+    name: str
+    gpus: int
+    # The submissions that still hold it once the plan is carried out. With none, its GPUs are freed.
+    kept_by: list[str]
+
+
 class SweepPlan(BaseModel):
     time: float
     dry_run: bool
     models: list[Evidence]
     actions: list[Action]
+    services: list[ServiceFate] = []
     # What this ledger never recorded. It is left alone.
     strangers: list[str]
     problems: list[str]
@@ -79,11 +90,14 @@ def _for_pending(submission: Submission, seen: Survey) -> Iterator[Action]:
 
 
 def _for_deployed(
-    submission: Submission, seen: Survey, patience: float, outages: dict[str, Outage]
+    submission: Submission, seen: Survey, patience: float, outages: dict[str, Outage], restarted: set[str | None]
 ) -> Iterator[Action]:
     earlier, remedy = seen.outages.get(submission.id), None
     if (service := seen.observations.get(submission.id)) is None:
         outages |= {submission.id: earlier} if earlier else {}
+        return
+    if submission.id in seen.lacking_weights:
+        yield _action("prepare_again", submission, "its weights are missing from the store")
         return
     if service.state != "ready" or service.detail:
         outages[submission.id], remedy = follow(earlier, submission, service, seen.time, patience)
@@ -93,6 +107,12 @@ def _for_deployed(
             reason = f"an outage that a restart did not end: {reason}"
         elif service.state == "starting":
             reason = f"its service is not ready after {patience:g} s: {reason}"
+        if remedy == "restart":
+            # A service is restarted once for all its holders, and never for one's adapter.
+            if submission.id in seen.lacking_adapters or submission.service_reference in restarted:
+                remedy = "bring_back"
+            else:
+                restarted.add(submission.service_reference)
         yield _action(remedy, submission, reason)
     elif service.endpoint not in (None, submission.endpoint):
         yield _action("bring_back", submission, "its service has another address")
@@ -105,25 +125,24 @@ def _for_idle(
         yield _action("tear_down", submission, "the sweep finishing its teardown")
     elif not submission.pinned and seen.time - submission.status_at >= grace_hours * 3600:
         yield _action("tear_down", submission, f"the end of its {grace_hours:g} hours of grace")
-    elif submission.service_attempt is not None or submission.artifact_reference in unfinished:
+    elif submission.service or unfinished.intersection(submission.artifact_references):
         yield _action("delete_service", submission, f"it is {submission.status}")
 
 
-def _for_services(seen: Survey, busy: set[str | None], strangers: list[str]) -> Iterator[Action]:
-    busy = busy | {each.id for each in seen.submissions if each.status in LIVE}
+def _for_services(seen: Survey, strangers: list[str]) -> Iterator[Action]:
     for listed in seen.services:
-        name, attempt = seen.attempts.get(listed.name, (None, -1))
+        recorded = seen.recorded.get(listed.name)
         # A later attempt than the ledger knows of means that the ledger is a restored backup.
-        if listed.installation != seen.installation or listed.attempt > attempt:
+        if listed.installation != seen.installation or not recorded or listed.attempt > recorded.attempt:
             strangers.append(f"service {listed.name}")
-        elif name not in busy:
-            reason = "its service has outlived it"
-            yield Action(kind="delete_service", reason=reason, submission_id=name, attempt=attempt)
+        elif recorded.state == "gone":
+            reason = "no submission holds it"
+            yield Action(kind="delete_service", reason=reason, service=listed.name, attempt=listed.attempt)
 
 
 def _for_artifacts(seen: Survey, strangers: list[str]) -> Iterator[Action]:
-    used = {each.artifact_reference for each in seen.submissions}
-    being_written = {each.artifact_reference for each in seen.with_status("pending")}
+    used = {uri for each in seen.submissions for uri in each.artifact_references}
+    being_written = {uri for each in seen.with_status("pending") for uri in each.artifact_references}
     uploading = set(seen.uploading)
     for artifact in seen.artifacts:
         is_leased = (artifact.lease_expires_at or 0) > seen.time
@@ -135,6 +154,16 @@ def _for_artifacts(seen: Survey, strangers: list[str]) -> Iterator[Action]:
             yield Action(kind="abort_uploads", uri=artifact.uri, reason="nothing is writing it")
     recorded = {artifact.uri for artifact in seen.artifacts}
     strangers += [f"artifact {uri}" for uri in sorted({*seen.stored, *uploading} - recorded)]
+
+
+def _fates(seen: Survey, actions: list[Action]) -> list[ServiceFate]:
+    leaving = {each.submission_id for each in actions if each.kind in ("deactivate", "roll_back")}
+    staying = {each.id for each in seen.submissions if each.status in LIVE} - leaving
+    held = {each.service.name: each.service for each in seen.submissions if each.service}
+    return [
+        ServiceFate(name=name, gpus=each.gpus, kept_by=[h for h in each.holders if h in staying])
+        for name, each in sorted(held.items())
+    ]
 
 
 def _evidence(verdict: Verdict, rating: Rating | None) -> Evidence:
@@ -156,16 +185,17 @@ def make_plan(
     actions: list[Action] = []
     strangers: list[str] = []
     outages: dict[str, Outage] = {}
+    restarted: set[str | None] = set()
     for submission in seen.submissions:
         if submission.id in losers:
             actions.append(_action("deactivate", submission, losers[submission.id]))
         elif submission.status == "pending":
             actions += _for_pending(submission, seen)
         elif submission.status == "deployed":
-            actions += _for_deployed(submission, seen, ready_timeout, outages)
+            actions += _for_deployed(submission, seen, ready_timeout, outages, restarted)
         else:
             actions += _for_idle(submission, seen, grace_hours, unfinished)
-    actions += _for_services(seen, {action.submission_id for action in actions}, strangers)
+    actions += _for_services(seen, strangers)
     actions += _for_artifacts(seen, strangers)
     if (more := len(strangers) - _MAX_STRANGERS) > 0:
         strangers[_MAX_STRANGERS:] = [f"{more} more"]
@@ -175,6 +205,7 @@ def make_plan(
         models=[_evidence(verdict, ratings.get(verdict.name)) for verdict in verdicts],
         # Whatever frees GPUs or mends a model comes before what only frees storage.
         actions=sorted(actions, key=lambda a: a.kind in ("tear_down", "delete_artifact")),
+        services=_fates(seen, actions),
         strangers=strangers,
         problems=seen.problems,
         # A dry run restarts nothing, so the next sweep goes on from the last real one.

@@ -1,11 +1,13 @@
-"""The two tasks of a sweep. The plan passes between them through the ledger."""
+"""The tasks of a sweep. The plan passes between them through the ledger."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 
 from paddock.errors import PaddockError, PermanentError
 from paddock.ledger.ratings import Point
 from paddock.ledger.retention import prune
+from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.act import carry_out
@@ -48,12 +50,28 @@ def plan_sweep(
     return plan
 
 
+def _stored_plan(installation: Installation, run_id: str) -> SweepPlan:
+    if (stored := installation.ledger.sweeps.get(run_id)) is None:
+        raise PermanentError("This sweep has no plan.", "Trigger a new sweep.")
+    return SweepPlan.model_validate(stored)
+
+
+def to_prepare_again(plan: SweepPlan) -> dict[str, int]:
+    """The attempt of each submission that has lost its weights."""
+    lost = (action for action in plan.actions if action.kind == "prepare_again")
+    return {} if plan.dry_run else {action.subject: action.attempt for action in lost}
+
+
+def prepare_again(installation: Installation, run_id: str, submission_id: str) -> Run | None:
+    """Record the redeploy, for its run to be triggered."""
+    attempt = to_prepare_again(_stored_plan(installation, run_id))[submission_id]
+    redeploy_id = f"{submission_id}__{hashlib.sha256(run_id.encode()).hexdigest()[:8]}"
+    return installation.ledger.runs.prepare_again(redeploy_id, submission_id, attempt)
+
+
 def act_on_plan(installation: Installation, run_id: str) -> SweepPlan:
     """Raises at the end, when all that could be done is done, if anything failed."""
-    ledger = installation.ledger
-    if (stored := ledger.sweeps.get(run_id)) is None:
-        raise PermanentError("This sweep has no plan.", "Trigger a new sweep.")
-    plan = SweepPlan.model_validate(stored)
+    ledger, plan = installation.ledger, _stored_plan(installation, run_id)
     if plan.dry_run:
         logger.info("This is a dry run, so nothing is changed")
         return plan

@@ -2,13 +2,17 @@
 
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal
 
 from paddock.ledger.artifacts import Artifact
+from paddock.ledger.entries import ServiceEntry
 from paddock.ledger.state import Submission
+from paddock.lifecycle import services
+from paddock.lifecycle.artifacts import whole_manifest
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import describe
 from paddock.lifecycle.sweep.outages import Outage
@@ -25,11 +29,14 @@ class Survey:
     installation: str
     # All but the torn down.
     submissions: list[Submission] = field(default_factory=list)
-    # The id and the latest attempt of every submission, by its service's name.
-    attempts: dict[str, tuple[str, int]] = field(default_factory=dict)
+    # What the ledger has on the services that the platform lists.
+    recorded: dict[str, ServiceEntry] = field(default_factory=dict)
     artifacts: list[Artifact] = field(default_factory=list)
     runs: dict[str, RunState] = field(default_factory=dict)
     observations: dict[str, Observation] = field(default_factory=dict)
+    # Deployed models that are down for want of their adapter alone, and for want of their weights.
+    lacking_adapters: set[str] = field(default_factory=set)
+    lacking_weights: set[str] = field(default_factory=set)
     # As the sweep before left them.
     outages: dict[str, Outage] = field(default_factory=dict)
     services: list[Listed] = field(default_factory=list)
@@ -48,8 +55,8 @@ class Survey:
         return [each for each in self.submissions if each.status == status]
 
 
-def _observe(installation: Installation, submission: Submission) -> Observation:
-    service, settings = Service.model_validate(submission.service), installation.settings
+def _observe(installation: Installation, service: Service) -> Observation:
+    settings = installation.settings
     found = installation.platform.observe(service)
     # A frozen process looks as if it were starting. A pod that is starting may have a proxy before
     # it that holds requests, and its kubelet deals with a frozen one.
@@ -57,7 +64,7 @@ def _observe(installation: Installation, submission: Submission) -> Observation:
     if not found.endpoint or not (found.state == "ready" or may_be_frozen):
         return found
     seconds = settings.request_timeout
-    match probe(Target.serving(found.endpoint, submission.id, service.spec), seconds):
+    match probe(Target.serving(found.endpoint, service.submission_id, service.spec), seconds):
         case "hung":
             detail = f"its server has made no token in {seconds:g} s"
             return Observation("hung", found.endpoint, detail)
@@ -66,6 +73,12 @@ def _observe(installation: Installation, submission: Submission) -> Observation:
             detail = f"its server gave no answer in {seconds:g} s"
             return Observation("starting", found.endpoint, detail)
     return found
+
+
+def _look_for_weights(installation: Installation, submission: Submission, seen: Survey) -> None:
+    with seen.trying(f"look for the weights of {submission.id}"):
+        if not all(whole_manifest(installation, uri) for uri in submission.artifact_references):
+            seen.lacking_weights.add(submission.id)
 
 
 def survey(installation: Installation, run_state: Callable[[str], RunState]) -> Survey:
@@ -80,17 +93,27 @@ def survey(installation: Installation, run_state: Callable[[str], RunState]) -> 
         with seen.trying("list the store" if store is stores[0] else f"list {store.uri}"):
             seen.stored += [store.child(name).uri for name in store.children()]
             seen.uploading += [store.child(name).uri for name in store.children_with_uploads()]
-    seen.attempts = ledger.submissions.attempts_by_service()
+    seen.recorded = ledger.services.named(*(listed.name for listed in seen.services))
     seen.artifacts = ledger.artifacts.all()
     seen.submissions = ledger.submissions.with_status("pending", "deployed", "inactive", "failed")
     for submission in seen.with_status("pending"):
         with seen.trying(f"ask Airflow about the run of {submission.id}"):
             seen.runs[submission.id] = run_state(submission.run_id)
 
-    def observe(submission: Submission) -> None:
-        with seen.trying(f"observe {submission.service_name}"):
-            seen.observations[submission.id] = _observe(installation, submission)
+    def observe(holders: list[Submission]) -> None:
+        with seen.trying(f"observe {holders[0].service_reference}"):
+            service = _observe(installation, services.definition_of(holders[0]))
+            for holder in holders:
+                found = services.observe_adapter(installation, holder, service)
+                if found.state != "ready":
+                    if service.state == "ready":
+                        seen.lacking_adapters.add(holder.id)
+                    _look_for_weights(installation, holder, seen)
+                seen.observations[holder.id] = found
 
+    by_service = defaultdict(list)
+    for submission in seen.with_status("deployed"):
+        by_service[submission.service_reference].append(submission)
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(observe, seen.with_status("deployed")))
+        list(pool.map(observe, by_service.values()))
     return seen

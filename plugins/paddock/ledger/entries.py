@@ -1,0 +1,76 @@
+"""The service and the reports that are read along with a submission."""
+
+import time
+from collections import defaultdict
+from typing import Any, Literal
+
+from pydantic import BaseModel
+from sqlalchemy import ColumnElement, Connection, select
+
+from paddock.ledger.schema import reports, services, submissions
+
+Json = dict[str, Any]
+# A closed service takes no more submissions. The row of one that is gone tells the sweep that a
+# leftover of its name is ours.
+ServiceState = Literal["open", "closed", "deleting", "gone"]
+ReportState = Literal["waiting", "running", "passed", "failed"]
+# Databases limit the values in one statement.
+_IDS_AT_ONCE = 5000
+
+
+class ServiceEntry(BaseModel, frozen=True):
+    name: str
+    attempt: int
+    state: ServiceState
+    # What its platform is given.
+    definition: Json
+    artifact_uri: str
+    engine: str
+    context_tokens: int
+    max_adapter_rank: int
+    # Of all its replicas.
+    gpus: int
+    # Null until it has been ready.
+    endpoint: str | None
+    created_at: float
+    # Its holders' `gpu_seconds` count up to here.
+    settled_at: float
+    # When a model that has left it last took traffic, whose requests may still be running.
+    left_at: float
+    holders: list[str]
+
+    def unsettled_share(self, now: float) -> float:
+        """The GPU seconds that each holder has run up since they were last settled."""
+        return self.gpus * max(now - self.settled_at, 0) / max(len(self.holders), 1)
+
+
+class Report(BaseModel, frozen=True):
+    state: ReportState
+    # The latest that there is. It outlives a redeploy, and a later run that gave none.
+    result: Json | None
+
+
+def read_services(connection: Connection, *conditions: ColumnElement[bool]) -> list[ServiceEntry]:
+    """The oldest first, and so are the holders of each."""
+    query = (
+        select(services, submissions.c.id.label("holder"))
+        .outerjoin(submissions, submissions.c.service_reference == services.c.name)
+        .where(*conditions)
+        .order_by(services.c.created_at, submissions.c.created_at)
+    )
+    found: dict[str, Json] = {}
+    for row in connection.execute(query).mappings():
+        holders = found.setdefault(row.name, {**row, "holders": []})["holders"]
+        holders += [row.holder] if row.holder else []
+    return list(map(ServiceEntry.model_validate, found.values()))
+
+
+def read_reports(connection: Connection, ids: list[str]) -> dict[str, dict[str, Report]]:
+    found: dict[str, dict[str, Report]] = defaultdict(dict)
+    query, now = select(*reports.c["submission_id", "name", "state", "result", "held_until"]), time.time()
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        batch = reports.c.submission_id.in_(ids[start : start + _IDS_AT_ONCE])
+        for owner, name, state, result, held_until in connection.execute(query.where(batch)):
+            if state := "running" if (held_until or 0) > now else state:
+                found[owner][name] = Report(state=state, result=result)
+    return found

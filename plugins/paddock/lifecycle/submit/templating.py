@@ -1,0 +1,86 @@
+"""The `template` stage: work out the service that a submission starts if it can join none."""
+
+import json
+import logging
+
+from paddock.engines.registry import get_engine
+from paddock.engines.sizing import ModelSize, replicas
+from paddock.engines.spec import Workload
+from paddock.ledger.runs import Run
+from paddock.ledger.state import Json, Submission
+from paddock.lifecycle.installation import Installation
+from paddock.platforms.service import Service
+from paddock.settings import Settings
+from paddock.submission import names
+from paddock.submission.request import Request
+
+logger = logging.getLogger(__name__)
+
+
+def count_gpus(request: Request, checkpoint: Json, weight_bytes: int, settings: Settings) -> int:
+    engine = get_engine(request.engine or settings.default_engine, settings)
+    return engine.count_gpus(ModelSize.of(request, checkpoint, weight_bytes), request.gpus)
+
+
+def describe_service(
+    request: Request,
+    submission_id: str,
+    *,
+    installation: str,
+    attempt: int,
+    artifact_uri: str,
+    gpus: int,
+    settings: Settings,
+    artifact_bytes: int = 0,
+    checkpoint: Json | None = None,
+) -> Service:
+    params, engine = request.generation_params, get_engine(str(request.engine), settings)
+    size = ModelSize.of(request, checkpoint or {}, artifact_bytes)
+    holders = 1 if request.dedicated else settings.max_submissions_per_service
+    adapter_rank = (checkpoint or {}).get("adapter_rank")
+    # A whole model's service is made ready for the adapters that may join it.
+    if request.adapter_mode == "serve" and holders > 1 and not engine.why_no_adapters(size):
+        adapter_rank = adapter_rank or 0
+    workload = Workload(
+        *(submission_id, params.context_tokens, params.best_of, gpus, artifact_uri, size),
+        adapter_rank=adapter_rank,
+        max_adapters=holders,
+    )
+    return Service(
+        name=names.service_name(submission_id),
+        submission_id=submission_id,
+        installation=installation,
+        attempt=attempt,
+        artifact_uri=artifact_uri,
+        gpus=gpus,
+        replicas=replicas(settings),
+        artifact_bytes=artifact_bytes,
+        serving=settings.serving,
+        spec=engine.serving_spec(workload),
+    )
+
+
+def service_for(installation: Installation, submission: Submission, uri: str, size: int) -> Service:
+    request, settings = submission.request, installation.settings
+    return describe_service(
+        request,
+        submission.id,
+        installation=installation.ledger.installation,
+        attempt=submission.attempt,
+        artifact_uri=uri,
+        gpus=count_gpus(request, submission.checkpoint or {}, size, settings),
+        settings=settings,
+        artifact_bytes=size,
+        checkpoint=submission.checkpoint,
+    )
+
+
+def template(installation: Installation, run: Run) -> None:
+    ledger = installation.ledger
+    artifact = (submission := ledger.runs.check(run)).artifact
+    assert artifact is not None
+    service = service_for(installation, submission, artifact["uri"], artifact["bytes"])
+    rendered = json.dumps(installation.platform.render(service))
+    logger.info("Unless it can join a service, it starts %s", rendered)
+    gpus = service.gpus * service.replicas
+    ledger.runs.update(run, planned_service=service.model_dump(mode="json"), gpus=gpus)
