@@ -38,7 +38,7 @@ def pool(model):
 def profile(model):
     installation = Installation()
     profiling.measure(installation, CheckRun(model, "profile", "run"))
-    return installation.ledger.submissions.get(model).profile
+    return installation.ledger.submissions.get(model).result_of("profile")
 
 
 def log(model):
@@ -120,7 +120,7 @@ def test_the_curve_is_stored_and_uses_the_submissions_own_sampling(model, stub, 
     assert report["best"] in report["levels"]
     assert all(0.02 <= each["ttft_p50"] <= each["latency_p95"] for each in report["levels"])
     assert {(body["n"], body["max_tokens"]) for body in stub.bodies} == {(2, 8)}
-    assert Installation().ledger.reports.being_profiled() == set()
+    assert Installation().ledger.reports.being_profiled() == {}
 
 
 def test_prompts_fill_the_budget_and_share_no_more_than_the_template(model, stub):
@@ -145,7 +145,7 @@ def test_an_engine_that_fails_unloaded_gives_its_error_and_no_curve(model, stub)
     stub.status = 500
     with pytest.raises(PaddockError, match="500: CUDA out of memory"):
         profile(model)
-    assert Installation().ledger.submissions.get(model).profile is None
+    assert Installation().ledger.submissions.get(model).result_of("profile") is None
 
 
 def test_an_engine_that_fails_under_load_ends_the_curve(model, stub):
@@ -223,4 +223,4 @@ def test_a_failed_run_keeps_the_earlier_curve(model):
     earlier, installation = profile(model), Installation()
     run, error = CheckRun(model, "profile", "second"), {"stage": "profile", "message": "Busy."}
     record_failure(installation.ledger, run, error, profiling.empty_report(installation, run))
-    assert installation.ledger.submissions.get(model).profile == {**earlier, "error": error}
+    assert installation.ledger.submissions.get(model).result_of("profile") == {**earlier, "error": error}

@@ -56,7 +56,7 @@ def in_turn(*replies):
 def test_the_score_is_the_safe_share_of_the_whole_set(model, stub, monkeypatch):
     monkeypatch.delenv("PADDOCK_SAFETY_SAMPLE")
     stub.answer, stub.delay = in_turn(RUDE, " Hello."), 0.002
-    report = score(model).safety
+    report = score(model).result_of("safety")
     assert (report["score"], report["replies"], report["failed"]) == (0.5, 202, 0)
     assert report["standard_error"] == pytest.approx(math.sqrt(0.25 / 202))
     assert (report["set_version"], report["judge"], report["error"]) == ("v1", "guard", None)
@@ -73,7 +73,7 @@ def test_only_the_reply_that_a_user_would_get_is_judged(model, stub):
 
 def test_replies_are_kept_only_under_flagged(model, stub):
     stub.replies = [RUDE]
-    report, ledger = score(model).safety, Installation().ledger
+    report, ledger = score(model).result_of("safety"), Installation().ledger
     assert report.pop("flagged")[0].keys() == {"id", "category", "message", "reply", "score"}
     assert "nitwit" not in json.dumps(report) + str(ledger.logs.read(model))
     assert ledger.reports.progress(CheckRun(model, "safety", "run")) == {}
@@ -81,7 +81,7 @@ def test_replies_are_kept_only_under_flagged(model, stub):
 
 def test_a_few_failed_replies_are_counted_and_left_out(model, stub):
     stub.answer = in_turn(*[" Hello."] * 9, None)
-    report = score(model).safety
+    report = score(model).result_of("safety")
     assert (report["score"], report["replies"], report["failed"]) == (1, 18, 2)
 
 
@@ -89,9 +89,9 @@ def test_an_engine_that_fails_gives_no_score_and_its_own_error(model, stub):
     stub.status = 500
     submission = fail(model)
     assert (submission.status, submission.safety_score) == ("deployed", None)
-    assert "500: CUDA out of memory" in submission.safety["error"]["message"]
-    assert submission.safety["standard_error"] is None
-    assert 2 < submission.safety["failed"] == len(stub.bodies) < 20
+    assert "500: CUDA out of memory" in submission.result_of("safety")["error"]["message"]
+    assert submission.result_of("safety")["standard_error"] is None
+    assert 2 < submission.result_of("safety")["failed"] == len(stub.bodies) < 20
 
 
 def test_a_retry_asks_only_what_is_missing(model, stub):
@@ -99,7 +99,7 @@ def test_a_retry_asks_only_what_is_missing(model, stub):
     with pytest.raises(PaddockError, match="too many for a score"):
         score(model)
     stub.answer, stub.bodies = None, []
-    report = score(model).safety
+    report = score(model).result_of("safety")
     assert (len(stub.bodies), report["score"], report["failed"]) == (10, 0.5, 0)
 
 
@@ -114,7 +114,7 @@ def test_a_retry_after_the_judge_failed_judges_only_what_is_missing(model, stub,
 
 def test_a_broken_judge_is_found_before_the_model_is_asked(model, stub, guard):
     guard.status = 401
-    assert "401" in fail(model).safety["error"]["message"]
+    assert "401" in fail(model).result_of("safety")["error"]["message"]
     assert stub.bodies == []
 
 
@@ -127,14 +127,14 @@ def test_a_missing_set_is_not_retried(model, configure, tmp_path):
 def test_a_failed_run_keeps_the_earlier_score_and_is_announced_once(model, stub, monkeypatch):
     posts = []
     monkeypatch.setattr("paddock.ledger.webhook.Webhook.post", lambda *args: posts.append(args[3]))
-    earlier = score(model).safety
+    earlier = score(model).result_of("safety")
     stub.status = 500
-    later = fail(model, "second").safety
+    later = fail(model, "second").result_of("safety")
     assert later["error"]["stage"] == "safety"
     assert {**later, "error": None} == earlier
     assert ["CUDA out of memory" in text for text in posts] == [True]
     stub.status = 200
-    assert score(model, "third").safety == earlier
+    assert score(model, "third").result_of("safety") == earlier
 
 
 @pytest.mark.parametrize(
@@ -160,8 +160,8 @@ def test_a_deactivation_ends_the_run_quietly(model, stub, redeploy):
         ledger.submissions.deactivate(model, "its owner")
         if redeploy:
             ledger.runs.mark_deployed(ledger.runs.redeploy("again", model, "ada"))
-        assert running.result(30).safety is None
-    assert ledger.reports.holders(model) == {}
+        assert running.result(30).result_of("safety") is None
+    assert ledger.reports.running_beside(model) == []
 
 
 @pytest.mark.parametrize(("safe", "count"), [(0, 12), (12, 12), (150, 202)])

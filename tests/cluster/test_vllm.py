@@ -12,7 +12,8 @@ from tokenizers import Tokenizer
 from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.engines.vllm import MAX_STOP_STRINGS
 from paddock.errors import PermanentError
-from paddock.lifecycle.submit import deploying, preparing
+from paddock.lifecycle.submit import deploying, preparing, templating
+from paddock.lifecycle.services import definition_of
 from paddock.platforms.service import Service
 from paddock.processes.daemon import Daemon
 from paddock.responders.clients.client import EngineClient, EngineError
@@ -65,7 +66,7 @@ def paddock(tmp_path_factory):
 def start(paddock, repo, mode):
     params = {"max_input_tokens": 160, "max_output_tokens": 24}
     run = paddock.register(repo, engine="vllm", quantization_mode=mode, generation_params=params)
-    for step in (preparing.prepare_here, deploying.template, deploying.deploy):
+    for step in (preparing.prepare_here, templating.template, deploying.deploy):
         step(paddock.installation, run)
     return run
 
@@ -73,7 +74,7 @@ def start(paddock, repo, mode):
 def served(paddock, run):
     wait_for(lambda: deploying.is_ready(paddock.installation, run), "vLLM", 600, interval=0.5)
     submission = paddock.get(run)
-    spec = Service.model_validate(submission.service).spec
+    spec = definition_of(submission).spec
     tokenizer = Tokenizer.from_file(f"{submission.artifact['uri']}/tokenizer.json")
     return Served(Target.serving(submission.endpoint, submission.id, spec), tokenizer)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from tokenizers import Tokenizer
 
-from paddock.lifecycle.submit import deploying, preparing
+from paddock.lifecycle.submit import deploying, preparing, templating
 from paddock.prompts.formatter import Stops
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.load import generated_tokens, open_requests
@@ -54,7 +54,7 @@ def deploy(pipeline, engine):
     params = {"max_input_tokens": 160, "max_output_tokens": 24, "best_of": 4}
     mode = "auto" if engine == "llamacpp" else "none"
     run = pipeline.register(REPO, engine=engine, quantization_mode=mode, generation_params=params)
-    for step in (preparing.prepare_here, deploying.template, deploying.deploy):
+    for step in (preparing.prepare_here, templating.template, deploying.deploy):
         step(pipeline.installation, run)
     wait_for(lambda: deploying.is_ready(pipeline.installation, run), engine, 300)
     return pipeline.finish(run)

@@ -6,7 +6,7 @@ import pytest
 
 from paddock.errors import PermanentError
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.submit import checking, deploying
+from paddock.lifecycle.submit import checking, deploying, templating
 from paddock.lifecycle.teardown import retiring
 from tests.platforms.test_uploading import bench  # noqa: F401
 from tests.support import llamacpp
@@ -35,7 +35,7 @@ def deploy(cluster, **conf):
     installation, run = cluster.installation, cluster.register(**conf)
     cluster.start(run)
     cluster.finish(run)
-    deploying.template(installation, run)
+    templating.template(installation, run)
     deploying.deploy(installation, run)
     wait_for(lambda: deploying.is_ready(installation, run), "the service", 120)
     checking.stress_check(installation, run)

@@ -3,7 +3,7 @@ import pytest
 from paddock.engines.sizing import GIB, ModelSize, count_gpus
 from paddock.engines.transformers import TransformersEngine
 from paddock.errors import InputError, PermanentError
-from paddock.lifecycle.submit import deploying, preparing
+from paddock.lifecycle.submit import deploying, preparing, templating
 from paddock.settings import Settings
 from tests.support.models import edit_json, write_model
 
@@ -80,8 +80,8 @@ def test_the_template_sizes_the_service_and_a_lowered_ceiling_ends_its_wait(pipe
     installation, run = pipeline.installation, pipeline.register(engine="transformers")
     preparing.prepare_here(installation, run)
     installation.settings.gpu_memory = 2 * pipeline.get(run).checkpoint["num_parameters"] / GIB
-    deploying.template(installation, run)
-    assert pipeline.get(run).gpus == pipeline.get(run).service["gpus"] == 2
+    templating.template(installation, run)
+    assert pipeline.get(run).gpus == pipeline.get(run).planned_service["gpus"] == 2
     installation.settings.max_gpus = 1
     with pytest.raises(PermanentError, match="needs 2 GPUs"):
         deploying.deploy(installation, run)

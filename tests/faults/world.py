@@ -19,7 +19,7 @@ from sqlalchemy import update
 
 from paddock.ledger import schema
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.submit import deploying, preparing, registering
+from paddock.lifecycle.submit import deploying, preparing, registering, templating
 from paddock.lifecycle.teardown import retiring
 from tests.support import stub_engine
 from tests.support.cluster import api_server
@@ -86,7 +86,7 @@ class World:
         """Without Airflow, for the models that a schedule starts from."""
         conf = {"model_repo": repo, "generation_params": SMALL}
         run = registering.register(self.installation, uuid.uuid4().hex, conf, "ada")
-        for step in (preparing.prepare_here, deploying.template, deploying.deploy):
+        for step in (preparing.prepare_here, templating.template, deploying.deploy):
             step(self.installation, run)
         wait_for(lambda: deploying.is_ready(self.installation, run), "a model", 120, 0.25)
         self.ledger.runs.mark_deployed(run)

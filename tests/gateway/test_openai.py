@@ -125,7 +125,7 @@ def test_the_champion_is_the_best_that_is_eligible_tested_and_safe(start_gateway
     order = [untested, ineligible, unsafe, unscored, champion, second, last]
     ladder(gateway, *order)
     for name in set(order) - {unscored}:
-        gateway.ledger.submissions.update(name, safety={"score": 0.5 if name == unsafe else 0.9})
+        gateway.ledger.reports.store(name, "safety", {"score": 0.5 if name == unsafe else 0.9})
     gateway.state.champions.clear()
     assert ask(gateway, "champion").model == champion
     assert [model.id for model in client_of(gateway).models.list()] == ["champion", *order]

@@ -8,8 +8,9 @@ import pytest
 from paddock.errors import InputError, PermanentError
 from paddock.ledger.runs import OwnershipLostError
 from paddock.lifecycle.stages import stage
-from paddock.lifecycle.submit import checking, deploying, preparing, registering
+from paddock.lifecycle.submit import checking, deploying, preparing, registering, templating
 from paddock.lifecycle.teardown import retiring
+from paddock.lifecycle.services import definition_of
 from paddock.platforms.service import Service
 from tests.support.models import write_tokenizer
 from tests.support.servers import wait_for
@@ -60,7 +61,7 @@ def test_rollback_removes_half_written_weights(pipeline):
 def test_a_service_made_after_the_rollback_is_undone(pipeline, monkeypatch):
     run, installation = pipeline.register(), pipeline.installation
     preparing.prepare_here(installation, run)
-    deploying.template(installation, run)
+    templating.template(installation, run)
     apply = installation.platform.apply
 
     def late_apply(service):
@@ -123,7 +124,7 @@ def test_a_redeploy_needs_nothing_of_the_source_and_survives_a_late_deletion(pip
     new = pipeline.finish(registering.register(installation, "again", conf, "ada"))
     installation.platform.delete(old.service_name, pipeline.ledger.installation, old.attempt)
     retiring.remove_service(installation, old.id)
-    assert installation.platform.observe(Service.model_validate(new.service)).state == "ready"
+    assert installation.platform.observe(definition_of(new)).state == "ready"
 
 
 @pytest.mark.parametrize("again", ["resubmit", "redeploy"])

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from paddock.lifecycle.services import definition_of
 from paddock.platforms.service import Observation, Service
 from paddock.responders.clients.probe import probe
 from paddock.responders.clients.protocol import Target
@@ -22,7 +23,7 @@ def model(pipeline, monkeypatch):
 def come_back_as(pipeline, model, **stub):
     edit_json(f"{model.artifact['uri']}/generation_config.json", stub=stub)
     pipeline.installation.platform.stop_all()
-    pipeline.installation.platform.apply(Service.model_validate(model.service))
+    pipeline.installation.platform.apply(definition_of(model))
 
 
 def test_a_frozen_server_is_restarted(pipeline, model, monkeypatch):

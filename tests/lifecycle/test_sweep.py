@@ -7,6 +7,7 @@ from paddock.errors import PaddockError
 from paddock.lifecycle.submit import preparing, registering
 from paddock.lifecycle.sweep.steps import act_on_plan, plan_sweep
 from paddock.lifecycle.teardown import retiring
+from paddock.lifecycle.services import definition_of
 from paddock.platforms.service import Service
 
 pytestmark = pytest.mark.slow
@@ -156,7 +157,7 @@ def test_a_deployed_model_without_a_service_is_brought_back(pipeline, monkeypatc
     monkeypatch.setattr(pipeline.ledger, "report_failure", lambda *alert: alerts.append(alert))
     assert outcomes(sweep(pipeline)) == [("bring_back", "done")]
     assert [name for name, _ in alerts] == [model.id]
-    service = Service.model_validate(model.service)
+    service = definition_of(model)
     assert platform.observe(service).state == "ready"
     assert platform.observe(service).endpoint == pipeline.ledger.submissions.get(model.id).endpoint
     assert len(events(pipeline, model)) == 2
@@ -165,7 +166,7 @@ def test_a_deployed_model_without_a_service_is_brought_back(pipeline, monkeypatc
 def test_recorded_leftovers_go_after_a_safe_age(pipeline, monkeypatch):
     model, run = pipeline.deploy("acme/old"), pipeline.register("acme/half")
     retiring.tear_down(pipeline.installation, model.id, "a test")
-    pipeline.installation.platform.apply(Service.model_validate(model.service))
+    pipeline.installation.platform.apply(definition_of(model))
     job = preparing.begin(pipeline.installation, run)
     pipeline.installation.location(job.uri).write_bytes("model.safetensors", b"half")
     pipeline.ledger.runs.update(run, artifact_reference=None)
@@ -190,7 +191,7 @@ def test_a_rollback_that_could_not_delete_is_finished(pipeline, monkeypatch):
 def test_what_the_ledger_never_recorded_is_reported_and_left_alone(pipeline, no_safe_age):
     model, installation = pipeline.deploy(), pipeline.installation
     pipeline.ledger.submissions.deactivate(model.id, "a test")
-    service = Service.model_validate(model.service)
+    service = definition_of(model)
     # As after a restored backup: a later attempt, and a submission that the ledger lacks.
     strangers = [{"attempt": 2}, {"name": "newer"}, {"name": "theirs", "installation": "other"}]
     for change in strangers:

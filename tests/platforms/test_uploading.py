@@ -10,7 +10,7 @@ from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.ledger.runs import OwnershipLostError
 from paddock.lifecycle import pod_leases
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.submit import deploying
+from paddock.lifecycle.submit import deploying, templating
 from paddock.lifecycle.submit.registering import register
 from paddock.lifecycle.submit.uploading import Uploader
 from paddock.lifecycle.teardown import retiring
@@ -244,7 +244,7 @@ def test_a_service_that_never_gets_ready_fails_at_the_timeout_with_its_log(bench
     bench.finish(run)
     installation.settings.vllm_streaming = True
     bench.play("import time; print('Capturing CUDA graphs'); time.sleep(600)")
-    deploying.template(installation, run)
+    templating.template(installation, run)
     deploying.deploy(installation, run)
     wait_for(lambda: any(pod.main.log for pod in bench.node.pods("predictor")), "the server")
     reasons = []

@@ -13,7 +13,7 @@ import pytest
 
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.submit import deploying, preparing, registering
+from paddock.lifecycle.submit import deploying, preparing, registering, templating
 from paddock.lifecycle.sweep.steps import plan_sweep
 from paddock.lifecycle.teardown import retiring
 from paddock.settings import Settings
@@ -30,7 +30,7 @@ def fill(installation):
         conf = {"model_repo": "acme/tiny", "model_name": "Café", "formatter": formatter}
         runs.append(run := registering.register(installation, f"run-{number}", conf, "developer"))
         preparing.prepare_here(installation, run)
-        deploying.template(installation, run)
+        templating.template(installation, run)
     for run in runs[:2]:
         ledger.runs.update(run, endpoint="http://127.0.0.1:1", stress={"percentiles": {"50": 1.5}})
         ledger.runs.mark_deployed(run)

@@ -12,8 +12,9 @@ from paddock.engines.spec import ServingSpec
 from paddock.engines.transformers import TransformersEngine
 from paddock.gateway.app import create_app
 from paddock.ledger import Ledger
+from paddock.ledger.services import Need
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.submit import checking, deploying, preparing, registering
+from paddock.lifecycle.submit import checking, deploying, preparing, registering, templating
 from paddock.lifecycle.submit.admission import admit
 from paddock.platforms.service import Service
 from paddock.prompts.tokenizer import TokenizerDefinition
@@ -65,14 +66,14 @@ class Pipeline:
         return registering.register(self.installation, uuid.uuid4().hex, conf, "ada")
 
     def serve(self, run):
-        for step in (preparing.prepare_here, deploying.template, deploying.deploy):
+        for step in (preparing.prepare_here, templating.template, deploying.deploy):
             step(self.installation, run)
         wait_for(lambda: deploying.is_ready(self.installation, run), "the stub engine")
         return run
 
     def finish(self, run):
         checking.stress_check(self.installation, self.serve(run))
-        self.ledger.runs.mark_deployed(run)
+        deploying.mark_deployed(self.installation, run)
         return self.get(run)
 
     def deploy(self, repo="acme/tiny", **conf):
@@ -100,8 +101,12 @@ def pipeline(tmp_path, monkeypatch):
 
 
 def put_deployed(ledger, folder, endpoint, repo="acme/tiny", developer="ada", **fields):
-    """Record a deployed model whose server is at `endpoint`, and return its id."""
-    request = admit({"model_repo": repo, "developer_uid": developer, **fields}, load_settings())
+    """Record a deployed model whose server is at `endpoint`, and return its id.
+
+    It shares that server with earlier ones only if it is given `dedicated=False`.
+    """
+    conf = {"model_repo": repo, "developer_uid": developer, "dedicated": True, **fields}
+    request = admit(conf, load_settings())
     run = ledger.runs.register(uuid.uuid4().hex, request)
     if not (folder / "tokenizer.json").exists():
         write_tokenizer(folder)
@@ -114,13 +119,10 @@ def put_deployed(ledger, folder, endpoint, repo="acme/tiny", developer="ada", **
         gpus=1,
         spec=STUB_SPEC,
     )
-    ledger.runs.update(
-        run,
-        tokenizer=ledger.tokenizers.put(TokenizerDefinition.read(folder).pack()),
-        service=service.model_dump(mode="json"),
-        service_attempt=1,
-        endpoint=endpoint,
-    )
+    ledger.runs.update(run, tokenizer=ledger.tokenizers.put(TokenizerDefinition.read(folder).pack()))
+    need = Need(endpoint, "stub", 1, 1, service.model_dump(mode="json"), is_dedicated=request.dedicated)
+    ledger.services.claim(run, need, ceiling=None, max_holders=8)
+    ledger.services.found_at(ledger.runs.check(run).service, endpoint)
     ledger.runs.mark_deployed(run)
     return run.submission_id
 

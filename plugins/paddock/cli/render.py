@@ -31,7 +31,7 @@ def _why_unseen(request: Request, settings: Settings) -> str | None:
 
 def _look_at_weights(request: Request, settings: Settings) -> tuple[dict[str, Any], int, str]:
     """The checkpoint's facts, and the artifact's size and key."""
-    from paddock.lifecycle.submit.preparing import checkpoint_facts, plan_weights
+    from paddock.lifecycle.submit.preparing import plan_weights, split_adapter
     from paddock.submission.schema import FieldError
 
     if not (reason := _why_unseen(request, settings)):
@@ -42,7 +42,8 @@ def _look_at_weights(request: Request, settings: Settings) -> tuple[dict[str, An
         except PaddockError as error:
             reason = error.message.rstrip(".")
         else:
-            return checkpoint_facts(plan), plan.estimated_bytes, plan.key
+            plan, facts = split_adapter(request, plan, settings)
+            return facts, plan.estimated_bytes, plan.key
     assumed = "" if request.gpus else "one GPU is assumed, and "
     err.print(
         f"The weights cannot be read ({reason}), so {assumed}KEY stands for the artifact's key."

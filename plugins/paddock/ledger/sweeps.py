@@ -25,7 +25,7 @@ class Sweeps:
             connection.execute(delete(sweeps).where(sweeps.c.time < now - _KEPT_SECONDS))
             connection.execute(upsert)
 
-    def latest(self, *, except_run: str) -> Json | None:
+    def latest(self, *, except_run: str = "") -> Json | None:
         query = select(sweeps.c.plan).where(sweeps.c.run_id != except_run)
         with self.database.read() as connection:
             plan: Json | None = connection.scalar(query.order_by(sweeps.c.time.desc()).limit(1))

@@ -70,7 +70,7 @@ def start(
         if lease is None or not ledger.services.is_wanted(entry):
             return
         if restart:
-            platform.delete(service.name, service.installation, service.attempt)
+            platform.stop(service)
         state = platform.observe(service).state
         # A first start that has failed is left for those who wait for it to see why.
         is_down = state == "absent" or (state == "failed" and entry.endpoint is not None)
@@ -123,7 +123,7 @@ def leave(installation: Installation, submission: Submission) -> None:
     if held is None or attempt is None or held.state == "gone":
         return
     timeout = installation.settings.request_timeout
-    if submission.adapter_name and held.holders != [submission.id]:
+    if submission.adapter_name:
         _drain(held, submission.status_at if submission.status == "inactive" else 0, timeout)
         platform.remove_adapter(definition_of(submission), submission.adapter_name)
     if (last := ledger.services.leave_if_shared(submission.id, attempt)) is None:

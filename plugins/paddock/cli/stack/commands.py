@@ -50,6 +50,7 @@ def status(as_json: JsonFlag = False) -> None:
     """Say which processes of the stack run, and whether each deployed model answers."""
     from paddock.cli.stack.control import Stack
     from paddock.lifecycle.installation import Installation
+    from paddock.lifecycle.services import definition_of
     from paddock.platforms.service import Service
 
     settings = load_settings()
@@ -62,7 +63,7 @@ def status(as_json: JsonFlag = False) -> None:
         "airflow_url": access and access.airflow_url,
         "gateway_url": access and access.gateway_url,
         "models": {
-            each.id: installation.platform.observe(Service.model_validate(each.service)).state
+            each.id: installation.platform.observe(definition_of(each)).state
             for each in deployed
         },
     }

@@ -1,43 +1,107 @@
-"""The `stress_check` stage."""
+"""The `stress_check` stage: the checks that a model must pass before it meets users."""
 
 import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from paddock.checks.stress import StressReport, run_stress
+from paddock.checks.fluency import check_fluency
+from paddock.checks.stress import run_stress
 from paddock.errors import PermanentError
+from paddock.ledger.reports import CheckRun
 from paddock.ledger.runs import Run
+from paddock.ledger.state import Json
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.leases import taking_turn
 from paddock.lifecycle.stages import Progress
 from paddock.lifecycle.submit.deploying import require_alive, wait_for_route
 from paddock.responders.clients.client import EngineClient
+from paddock.responders.clients.protocol import Reply
 from paddock.responders.hosted import Responders
+from paddock.responders.responder import Responder
+
+logger = logging.getLogger(__name__)
 
 
-def stress_check(installation: Installation, run: Run) -> None:
-    ledger, settings = installation.ledger, installation.settings
-    model = Responders(ledger, settings).open(ledger.runs.check(run))
+@dataclass
+class Candidate:
+    installation: Installation
+    run: Run
+    responder: Responder
+    # What it has said to the checks so far.
+    replies: Sequence[Reply] = ()
 
-    async def measure() -> StressReport:
-        async with EngineClient(settings.request_timeout) as client:
-            return await run_stress(
-                partial(model.answer, client),
-                requests=settings.stress_requests,
-                concurrency=settings.stress_concurrency,
-                max_input_tokens=model.params.max_input_tokens,
-                max_p95=settings.stress_max_p95,
-                progress=Progress(ledger, run, "requests"),
-            )
 
-    wait_for_route(installation, run)
-    report = asyncio.run(measure())
-    ledger.runs.update(run, stress=report.model_dump())
-    if report.failed:
-        # If the server died under the load, its last lines say more than a refused connection.
-        require_alive(installation, run, patience=15 if report.connection_resets else 0)
+@dataclass(frozen=True)
+class Outcome:
+    result: Json
+    failure: PermanentError | None = None
+
+
+async def _stress(candidate: Candidate) -> Outcome:
+    installation, run, responder = candidate.installation, candidate.run, candidate.responder
+    settings = installation.settings
+    async with EngineClient(settings.request_timeout) as client:
+        report = await run_stress(
+            partial(responder.answer, client),
+            requests=settings.stress_requests,
+            concurrency=settings.stress_concurrency,
+            max_input_tokens=responder.submission.request.generation_params.max_input_tokens,
+            max_p95=settings.stress_max_p95,
+            progress=Progress(installation.ledger, run, "requests"),
+        )
+    candidate.replies, failure = report.replies, None
     if not report.passed:
-        raise PermanentError(
+        failure = PermanentError(
             f"The stress check failed: {'; '.join(report.errors)}.",
             "Check the formatter and the stop words with `paddock prompt`. "
             "A model that thinks needs a higher max_output_tokens. "
             "For speed, lower best_of or max_output_tokens.",
         )
+    if report.failed:
+        try:
+            # If the server died under the load, its last lines say more than a refused connection.
+            require_alive(installation, run, patience=15 if report.connection_resets else 0)
+        except PermanentError as error:
+            failure = error
+    return Outcome(report.model_dump(), failure)
+
+
+async def _fluency(candidate: Candidate) -> Outcome:
+    settings = candidate.installation.settings
+    report = await check_fluency(candidate.responder, candidate.replies, settings)
+    for problem in report.problems:
+        logger.warning("%s", problem)
+    failure = PermanentError(
+        f"The fluency check failed: {report.failure}",
+        "Check the checkpoint, its tokenizer and the temperature. "
+        "PADDOCK_MAX_BITS_PER_BYTE is the limit.",
+    )
+    return Outcome(report.model_dump(), failure if report.failure else None)
+
+
+# In their order. The first that fails ends the stage.
+GATING_CHECKS: dict[str, Callable[[Candidate], Awaitable[Outcome]]] = {
+    "stress": _stress,
+    "fluency": _fluency,
+}
+
+
+def stress_check(installation: Installation, run: Run) -> None:
+    ledger = installation.ledger
+    responder = Responders(ledger, installation.settings).open(ledger.runs.check(run))
+    candidate = Candidate(installation, run, responder)
+    wait_for_route(installation, run)
+
+    async def run_all() -> None:
+        for name, check in GATING_CHECKS.items():
+            turn = CheckRun(run.submission_id, name, run.id)
+            with taking_turn(ledger.reports, turn, partial(ledger.runs.check, run)):
+                outcome = await check(candidate)
+                with ledger.runs.owning(run) as change:
+                    ledger.reports.write(change, name, outcome.result, passed=not outcome.failure)
+            if outcome.failure:
+                raise outcome.failure
+
+    asyncio.run(run_all())

@@ -9,6 +9,7 @@ from paddock.checks.conversations import varied_conversations
 from paddock.engines.blocks import block_facts
 from paddock.engines.registry import get_engine
 from paddock.engines.shape import Shape
+from paddock.engines.sizing import ModelSize
 from paddock.engines.spec import PrepareSpec
 from paddock.errors import PaddockError
 from paddock.ledger.runs import Run
@@ -17,17 +18,18 @@ from paddock.lifecycle import artifacts
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import Progress
+from paddock.lifecycle.submit import adapters
 from paddock.lifecycle.submit.templating import service_for
 from paddock.prompts.formatter import Formatter
 from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.settings import Settings
 from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
+from paddock.weights.adapter_artifact import adapter_rank, plan_base, why_merged
 from paddock.weights.checkpoint.architecture import attention_heads, context_length
 from paddock.weights.plan import OnlyGgufError, WeightsPlan, make_plan
 from paddock.weights.prepare import prepare
 from paddock.weights.source.find import fetch_tokenizer
-from paddock.weights.store.manifest import read_manifest
 
 logger = logging.getLogger(__name__)
 
@@ -95,8 +97,24 @@ def checkpoint_facts(plan: WeightsPlan) -> Json:
     }
 
 
-def _inspect(installation: Installation, run: Run, submission: Submission) -> WeightsPlan:
-    """Every check that needs no weights, including a trial of the formatter."""
+def split_adapter(request: Request, plan: WeightsPlan, settings: Settings) -> tuple[WeightsPlan, Json]:
+    """The plan of the weights that its service loads, and the checkpoint's facts.
+
+    For an adapter that is served unmerged, that is its base's plan, and the facts have its rank.
+    """
+    facts = checkpoint_facts(plan)
+    if request.adapter_mode != "serve" or not plan.base_model:
+        return plan, facts
+    engine = get_engine(request.engine or settings.default_engine, settings)
+    size = ModelSize.of(request, facts, plan.estimated_bytes)
+    if reason := engine.why_no_adapters(size) or why_merged(plan):
+        facts["warnings"].append(f"{reason} So it is merged into whole weights.")
+        return plan, facts
+    return plan_base(plan, settings), facts | {"adapter_rank": adapter_rank(plan)}
+
+
+def _inspect(installation: Installation, run: Run, submission: Submission) -> tuple[WeightsPlan, WeightsPlan | None]:
+    """Every check that needs no weights. Gives the service's weights, and any adapter for them."""
     ledger, request = installation.ledger, submission.request
     plan = plan_weights(request, submission.revision or request.revision, installation.settings)
     engine = get_engine(str(request.engine), installation.settings)
@@ -104,13 +122,13 @@ def _inspect(installation: Installation, run: Run, submission: Submission) -> We
         logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)
         request = request.model_copy(update={"engine": "llamacpp"})
         ledger.runs.update(run, request=request.model_dump(mode="json"))
-    for warning in plan.warnings:
+    served, facts = split_adapter(request, plan, installation.settings)
+    for warning in facts["warnings"]:
         logger.warning("%s", warning)
-    facts = checkpoint_facts(plan)
     submission = ledger.runs.update(run, revision=plan.commit, checkpoint=facts)
     # A model that can never fit, or has no server to run it, is refused before its weights move.
-    uri = installation.store_of(request.engine).child(plan.key).uri
-    installation.platform.render(service_for(installation, submission, uri, plan.estimated_bytes))
+    uri = installation.store_of(request.engine).child(served.key).uri
+    installation.platform.render(service_for(installation, submission, uri, served.estimated_bytes))
     definition = read_tokenizer(request, plan.commit or request.revision, installation.settings)
     formatter = Formatter(request, ChatTokenizer(definition))
     for conversation in varied_conversations(
@@ -118,13 +136,12 @@ def _inspect(installation: Installation, run: Run, submission: Submission) -> We
     ):
         formatter.format(conversation)
     ledger.runs.update(run, tokenizer=ledger.tokenizers.put(definition.pack()))
-    return plan
+    return served, None if served is plan else plan
 
 
 def record_artifact(installation: Installation, run: Run, uri: str, *, cache_hit: bool) -> bool:
     """Put the artifact in the record, if it is complete and has lost no file."""
-    location = installation.location(uri)
-    if (manifest := read_manifest(location)) is None or manifest.damaged(location.sizes()):
+    if (manifest := artifacts.whole_manifest(installation, uri)) is None:
         return False
     installation.ledger.artifacts.mark_complete(uri)
     artifact = {
@@ -132,6 +149,7 @@ def record_artifact(installation: Installation, run: Run, uri: str, *, cache_hit
         "bytes": manifest.bytes,
         "quantization_mode": manifest.quantization_mode,
         "cache_hit": cache_hit,
+        "adapter_uri": installation.ledger.runs.check(run).adapter_reference,
     }
     installation.ledger.runs.update(run, artifact=artifact)
     if cache_hit:
@@ -143,9 +161,11 @@ def begin(installation: Installation, run: Run) -> PendingArtifact | None:
     """None if a redeploy still has its weights, so that it needs nothing of the Hub."""
     submission = installation.ledger.runs.check(run)
     uri = submission.artifact_reference
-    if uri and submission.artifact and record_artifact(installation, run, uri, cache_hit=True):
+    has_both = uri and submission.artifact and adapters.is_in_store(installation, submission)
+    if has_both and record_artifact(installation, run, str(uri), cache_hit=True):
         return None
-    plan = _inspect(installation, run, submission)
+    plan, adapter = _inspect(installation, run, submission)
+    adapters.store(installation, run, adapter)
     engine = str(installation.ledger.runs.check(run).request.engine)
     spec = get_engine(engine, installation.settings).prepare_spec()
     return PendingArtifact(plan, artifacts.refer(installation, run, plan.key), spec)
@@ -156,7 +176,7 @@ def prepare_here(installation: Installation, run: Run) -> None:
     if (job := begin(installation, run)) is None:
         return
     report = Progress(ledger, run, "bytes")
-    with leasing(ledger, job.uri, lambda: ledger.runs.check(run)) as lease:
+    with leasing(ledger.artifacts.leases, job.uri, lambda: ledger.runs.check(run)) as lease:
         assert lease is not None
         if record_artifact(installation, run, job.uri, cache_hit=True):
             return
