@@ -32,11 +32,11 @@ SHAPES = {"arrivals": (10_000, 10_000_000), "all-pairs": (1_000, 10_000_000)}
 def add_submissions(ledger, folder, count):
     """Copies of one real row. All but the newest are torn down."""
     name = put_deployed(ledger, folder, "http://127.0.0.1:1")
-    ledger.submissions.update(name, stress={"latencies": [1.0] * 30, "percentiles": {"50": 1.0}})
+    ledger.reports.store(name, "stress", {"latencies": [1.0] * 30, "percentiles": {"50": 1.0}})
     names = [f"bench-model_1_v{n}" for n in range(count - 1)]
     with ledger.database.write() as connection:
         row = dict(connection.execute(select(schema.submissions)).mappings().one())
-        gone = {"status": "torndown", "service_attempt": None}
+        gone = {"status": "torndown", "service_reference": None, "service_attempt": None}
         rows = [
             row
             | {"id": each, "service_name": each, "model_repo": "bench/model", "version": n}

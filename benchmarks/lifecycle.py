@@ -33,7 +33,7 @@ def measure(stack, installation, repo):
     ledger, triggered = installation.ledger, time.time()
     run_id = stack.trigger(repo)
     name = wait_for(lambda: ledger.runs.find(run_id), "register", 120, 0.25).submission_id
-    service = wait_for(lambda: ledger.submissions.get(name).service, "template", 120, 0.25)
+    service = wait_for(lambda: ledger.submissions.get(name).planned_service, "template", 120, 0.25)
 
     def is_up():
         return installation.platform.observe(Service.model_validate(service)).state == "ready"

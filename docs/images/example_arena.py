@@ -13,7 +13,7 @@ from paddock.ledger.tokens import Caller
 from paddock.lifecycle.stages import STAGES
 from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.submit.admission import admit
-from tests.support.fixtures import put_deployed
+from tests.support.fixtures import put_deployed, put_reports
 
 # The repo, the display name, the team, billions of parameters, and the strength in Elo.
 MODELS = [
@@ -81,6 +81,10 @@ def _deploy(ledger, folder, endpoint, rng, repo, name, team, billions):
         artifact={"uri": "", "bytes": billions * 1.1e9, "quantization_mode": "fp8"}
         | {"cache_hit": False},
         stage_seconds=dict(zip(STAGES, _SECONDS, strict=True)),
+    )
+    put_reports(
+        ledger,
+        submission_id,
         stress=stress_report(rng, median),
         profile=profile_report(median),
         safety=safety_report(rng.randint(180, 198) / 200),

@@ -184,7 +184,7 @@ def test_leases_keep_checks_apart_and_progress_belongs_to_one_run(ledger, tmp_pa
     time.sleep(0.02)
     checks.renew(first, 60)
     assert checks.take(profile, 60)
-    assert checks.being_profiled() == {model}
+    assert list(checks.being_profiled().values()) == [model]
     assert checks.take(second, 60)
     checks.release(first)
     assert checks.progress(second) == {}

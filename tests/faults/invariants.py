@@ -16,7 +16,7 @@ from tests.support.servers import wait_for
 def statuses_are_true(world, submissions):
     for each in submissions:
         assert (each.status, each.stage) in {(s, None) for s in TRANSITIONS if s != "pending"}, each
-        assert (each.service_attempt is not None) == (each.status == "deployed"), each
+        assert (each.service is not None) == (each.status == "deployed"), each
         assert each.status != "failed" or each.error["message"], each
         assert each.status != "torndown" or each.artifact_reference is None, each
         assert each.id not in world.residents or each.status == "deployed", each
@@ -28,7 +28,8 @@ def deployed_models_answer(world, submissions):
 
 
 def everything_has_an_owner(world, submissions):
-    deployed = sorted(each.service_name for each in submissions if each.status == "deployed")
+    deployed = sorted({each.service.name for each in submissions if each.status == "deployed"})
+    assert sorted(service.name for service in world.ledger.services.running()) == deployed
     assert sorted(listed.name for listed in world.installation.platform.list()) == deployed
     assert len(world.servers()) == len(deployed)
     if world.api:

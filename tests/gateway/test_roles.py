@@ -55,7 +55,8 @@ def test_flagged_replies_and_a_servers_last_lines_are_for_the_owner(gateway, stu
     name = gateway.deployed(stub.url)
     safety = {"score": 0.5, "standard_error": 0.1, "flagged": [{"reply": "private reply"}]}
     error = {"stage": "wait_ready", "message": "Died. Its last lines:\nprivate line", "hint": None}
-    gateway.ledger.submissions.update(name, safety=safety, error=error)
+    gateway.ledger.submissions.update(name, error=error)
+    gateway.ledger.reports.store(name, "safety", safety)
     for path in (f"/models/{name}", "/models", "/leaderboard"):
         assert gateway.client("ada", "developer").get(path).text.count("private") == 2
         assert "private" not in gateway.client("bob", "developer").get(path).text

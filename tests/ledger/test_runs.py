@@ -85,22 +85,12 @@ def test_the_quota_counts_live_submissions_only(ledger):
     assert register(ledger, max_live=1).submission_id.endswith("_v2")
 
 
-def test_gpus_are_given_out_in_order_of_arrival(ledger):
-    holder, large, small = runs = [register(ledger) for _ in range(3)]
-    for run, gpus in zip(runs, (2, 4, 1), strict=True):
-        ledger.runs.update(run, gpus=gpus)
-    assert [ledger.runs.claim_gpus(run, 4) for run in runs] == [True, False, False]
-    assert ledger.runs.check(small).stage == "queued"
-    ledger.submissions.service_gone(holder.submission_id, 1)
-    assert [ledger.runs.claim_gpus(run, 4) for run in (small, large, small)] == [False, True, False]
-
-
 def test_a_lease_has_one_holder_until_it_expires(ledger):
     uri = ledger.artifacts.refer(register(ledger), "store", "key", "store/key")
-    assert sum(at_once(8, lambda: ledger.artifacts.lease(uri, uuid.uuid4().hex, 60))) == 1
-    ledger.artifacts.end_lease(uri, ledger.artifacts.get(uri).lease_owner)
-    assert ledger.artifacts.lease(uri, "killed", -1)
-    assert ledger.artifacts.lease(uri, "next", 60)
+    assert sum(at_once(8, lambda: ledger.artifacts.leases.take(uri, uuid.uuid4().hex, 60))) == 1
+    ledger.artifacts.leases.end(uri, ledger.artifacts.get(uri).lease_owner)
+    assert ledger.artifacts.leases.take(uri, "killed", -1)
+    assert ledger.artifacts.leases.take(uri, "next", 60)
 
 
 def test_logs_hold_any_text_but_no_secret(ledger, monkeypatch):

@@ -12,10 +12,11 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 from paddock.errors import ConflictError
 from paddock.ledger import Ledger
 from paddock.ledger.runs import OwnershipLostError
+from paddock.ledger.services import Need
 from paddock.submission.request import parse_request
 
 pytestmark = pytest.mark.slow
-CEILING = 2
+CEILING, ROOM = 2, 3
 
 
 @dataclass
@@ -26,6 +27,12 @@ class Expected:
     rolling_back: bool = False
     tearing_down: bool = False
     artifact: str | None = None
+    # The service's name, and the attempt that took it.
+    holds: tuple | None = None
+
+    @property
+    def service(self):
+        return self.holds and self.holds[0]
 
     @property
     def status(self):
@@ -73,10 +80,36 @@ class LedgerMachine(RuleBasedStateMachine):
         if model := self.owning(run, lambda: self.ledger.artifacts.refer(run, "s", key, key)):
             model.artifact = key
 
-    @rule(run=runs)
-    def claim_gpus(self, run):
-        if self.owning(run, lambda: self.ledger.runs.update(run, gpus=1)):
-            self.ledger.runs.claim_gpus(run, CEILING)
+    @rule(run=runs, uri=st.sampled_from("xy"), context=st.integers(1, 2), is_dedicated=st.booleans())
+    def claim(self, run, uri, context, is_dedicated):
+        name, services = run.submission_id, self.ledger.services
+        if not (model := self.owning(run, lambda: self.ledger.runs.check(run))):
+            return
+        self.leave_as(name, run.attempt - 1, finishes=True)
+        need = Need(uri, "engine", context, 1, {}, is_dedicated=is_dedicated)
+        if services.claim(run, need, ceiling=CEILING, max_holders=ROOM) and not model.holds:
+            service = self.ledger.submissions.get(name).service
+            assert service.holders == [name] or need.is_met_by(service)
+            assert service.holders == [name] or service.state == "open"
+            model.holds = (service.name, run.attempt)
+
+    def leave_as(self, name, attempt, finishes):
+        model = self.expected[name]
+        is_held = model.holds and model.holds[1] <= attempt
+        holders = [each for each in self.expected.values() if each.service == model.service]
+        last = self.ledger.services.leave_if_shared(name, attempt)
+        assert (last is not None) == bool(is_held and len(holders) == 1)
+        if finishes:
+            self.ledger.services.forget(name, attempt)
+        if is_held and (finishes or last is None):
+            model.holds = None
+
+    @rule(run=runs, finishes=st.booleans())
+    def leave(self, run, finishes):
+        """Also late, and cut short before the service is deleted."""
+        model = self.expected[run.submission_id]
+        if model.attempt > run.attempt or model.status not in ("pending", "deployed"):
+            self.leave_as(run.submission_id, run.attempt, finishes)
 
     @rule(run=runs)
     def mark_deployed(self, run):
@@ -138,7 +171,7 @@ class LedgerMachine(RuleBasedStateMachine):
     def finish_teardown(self, run):
         name, model = run.submission_id, self.expected[run.submission_id]
         if model.tearing_down and model.status != "torndown":
-            self.ledger.submissions.service_gone(name, model.attempt)
+            self.leave_as(name, model.attempt, finishes=True)
             if uri := model.artifact:
                 model.artifact = None
                 is_shared = any(other.artifact == uri for other in self.expected.values())
@@ -157,7 +190,11 @@ class LedgerMachine(RuleBasedStateMachine):
             assert (each.status, each.attempt) == (model.status, model.attempt)
             assert each.artifact_reference == model.artifact
             assert each.queued_at is None or each.status == "pending"
-        assert sum(each.gpus for each in stored if each.service_attempt) <= CEILING
+            assert each.service_reference == model.service
+        running = self.ledger.services.running()
+        assert {each.name for each in running} == {each.service_reference for each in stored} - {None}
+        assert all(0 < len(each.holders) <= ROOM for each in running)
+        assert sum(each.gpus for each in running) <= CEILING
         recorded = {artifact.uri for artifact in self.ledger.artifacts.all()}
         assert {model.artifact for model in self.expected.values()} - {None} <= recorded
 

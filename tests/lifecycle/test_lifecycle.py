@@ -27,7 +27,7 @@ def test_teardown_keeps_weights_that_another_submission_uses(pipeline):
     first, second = pipeline.deploy(), pipeline.deploy()
     assert (first.artifact["cache_hit"], second.artifact["cache_hit"]) == (False, True)
     assert tear_down(pipeline, first).status == "torndown"
-    assert (len(pipeline.artifacts()), pipeline.services()) == (1, [second.service_name])
+    assert (len(pipeline.artifacts()), pipeline.services()) == (1, [second.service.name])
     tear_down(pipeline, second)
     assert (pipeline.artifacts(), pipeline.services(), pipeline.ledger.artifacts.all()) == (
         [],

@@ -122,3 +122,22 @@ def test_a_new_commit_in_the_middle_of_a_prepare_changes_nothing(pipeline, hub, 
         assert submission.revision == read_manifest(location).commit == revision
         for shard in folder.glob("*.safetensors"):
             assert location.read_bytes(shard.name) == shard.read_bytes()
+
+
+def test_twenty_submissions_at_once_make_one_service_and_the_last_to_go_deletes_it(pipeline):
+    pipeline.model()
+    pipeline.installation.settings.max_submissions_per_service = 20
+    runs = race(*[lambda: pipeline.serve(pipeline.register())] * 20)
+    assert [pipeline.get(run).service.name for run in runs] == pipeline.services() * 20
+    assert race(*[lambda r=run: tear_down(pipeline, r) for run in runs]) == [None] * 20
+    assert (pipeline.services(), pipeline.ledger.services.running()) == ([], [])
+
+
+def test_the_last_holder_never_takes_the_service_of_a_joiner(pipeline):
+    run = pipeline.serve(pipeline.register())
+    for delay in (0, 0.03, 0.06, 0.1, 0.15):
+        outcome, run = race(
+            lambda r=run, d=delay: time.sleep(d) or tear_down(pipeline, r),
+            lambda: pipeline.serve(pipeline.register()),
+        )
+        assert (outcome, pipeline.services()) == (None, [pipeline.get(run).service.name])

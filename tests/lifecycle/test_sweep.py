@@ -107,7 +107,7 @@ def test_a_redeploy_voids_the_plan_and_gets_a_fresh_trial(pipeline):
     pipeline.finish(redeploy(pipeline, loser))
     for run_id in (retirement, teardown):
         assert act_on_plan(pipeline.installation, run_id).actions[0].outcome == "skipped"
-    assert (outcomes(sweep(pipeline)), len(pipeline.services())) == ([], 2)
+    assert (outcomes(sweep(pipeline)), len(pipeline.services())) == ([], 1)
     beat(pipeline, winner, loser, 101)
     assert outcomes(sweep(pipeline)) == [("deactivate", "done")]
 

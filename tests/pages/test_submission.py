@@ -3,6 +3,7 @@ import pytest
 from paddock.checks.profile import Level, ProfileReport
 from paddock.checks.safety import Flagged, SafetyReport
 from paddock.checks.stress import percentiles
+from tests.support.fixtures import put_reports
 from paddock.gateway.pages.plots import Axis
 from paddock.ledger.ratings import Point
 from paddock.ledger.tokens import Caller
@@ -82,7 +83,8 @@ def test_each_button_does_its_work_and_is_offered_only_when_it_can(gateway, stub
 def test_another_developer_sees_the_record_and_nothing_private(gateway, stub):
     name, bob = gateway.deployed(stub.url), browsing(gateway, "bob", "developer")
     error = {"stage": "wait_ready", "message": "Died.\nprivate line", "hint": None}
-    gateway.ledger.submissions.update(name, safety=safety("private reply"), error=error)
+    gateway.ledger.submissions.update(name, error=error)
+    put_reports(gateway.ledger, name, safety=safety("private reply"))
     gateway.ledger.logs.append(name, "private log")
     own = show(gateway, name, browsing(gateway, "ada", "developer")).text
     assert all(f"private {what}" in own for what in ("line", "reply", "log"))
@@ -101,7 +103,7 @@ def test_the_reports_are_plotted(gateway, stub):
     levels = [Level(concurrency=n, replies_per_second=n, **timed) for n in (1, 2)]
     levels.append(Level(concurrency=4, requests=4, failed=4, seconds=1))
     profile = ProfileReport(levels=levels, latency_budget=3, best=levels[1]).model_dump()
-    ledger.submissions.update(name, stress=stress([1.0, 4.0, 2.0]), profile=profile)
+    put_reports(ledger, name, stress=stress([1.0, 4.0, 2.0]), profile=profile)
     battle = ledger.battles.open(*ledger.submissions.named([name, rival]))
     ledger.battles.vote(battle, "a", Caller("root", "admin"), "judge:acme/judge")
     ledger.ratings.publish([Point(name, 1010, 900, 1120, 1)])
@@ -131,7 +133,8 @@ def test_names_logs_errors_and_replies_stay_text_on_every_page(gateway, stub):
     name = gateway.deployed(stub.url, developer=HOSTILE, model_name=HOSTILE, formatter=formatter)
     ledger, client = gateway.ledger, browsing(gateway)
     error = {"stage": HOSTILE, "message": f"{HOSTILE}\n{HOSTILE}", "hint": f"`{HOSTILE}`"}
-    ledger.submissions.update(name, error=error, safety=safety(HOSTILE), stress=stress([], HOSTILE))
+    ledger.submissions.update(name, error=error)
+    put_reports(ledger, name, safety=safety(HOSTILE), stress=stress([], HOSTILE))
     ledger.submissions.battle_failed(name, HOSTILE)
     ledger.logs.append(name, HOSTILE)
     for path in ("/", "/chat", "/submit", f"/submissions/{name}", f"/submissions/{name}/teardown"):

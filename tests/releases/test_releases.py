@@ -7,8 +7,12 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+from alembic import command
+from alembic.config import Config
 
-from paddock.ledger import Ledger
+from paddock.ledger import Ledger, migrations
+from paddock.ledger.migrations import VERSION_TABLE
 from paddock.weights.store.manifest import MANIFEST, parse_manifest
 from tests.releases.reading import contents
 
@@ -29,12 +33,30 @@ def test_this_release_has_its_fixtures():
     assert version("airflow-paddock") in [release.name for release in RELEASES]
 
 
-@each_release
-def test_a_ledger_opens_whole(release, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "ledger.db")) as connection:
+def restore(release, url, folder):
+    """The release's rows, in the tables that its own migrations make at `url`."""
+    with contextlib.closing(sqlite3.connect(folder / "release.db")) as connection:
         connection.executescript((release / "ledger.sql").read_text("utf-8"))
+        (revision,) = connection.execute(f"SELECT * FROM {VERSION_TABLE}").fetchone()
+    source = sa.create_engine(f"sqlite:///{folder}/release.db", poolclass=sa.NullPool)
+    target = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
+    tables = sa.MetaData()
+    tables.reflect(source)
+    with source.connect() as old, target.begin() as new:
+        config = Config(attributes={"connection": new})
+        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        command.upgrade(config, revision)
+        for table in tables.sorted_tables:
+            new.execute(table.delete())
+            if rows := old.execute(table.select()).mappings().all():
+                new.execute(table.insert(), [dict(row) for row in rows])
+    return Ledger(url)
+
+
+@each_release
+def test_a_ledger_opens_whole(release, database_url, tmp_path):
     expected = json.loads((release / "contents.json").read_text())
-    assert cut_to(contents(Ledger(f"sqlite:///{tmp_path}/ledger.db")), expected) == expected
+    assert cut_to(contents(restore(release, database_url, tmp_path)), expected) == expected
 
 
 @each_release

@@ -127,6 +127,11 @@ def put_deployed(ledger, folder, endpoint, repo="acme/tiny", developer="ada", **
     return run.submission_id
 
 
+def put_reports(ledger, submission_id, **results):
+    for check, result in results.items():
+        ledger.reports.store(submission_id, check, result)
+
+
 class ServedGateway:
     """The real gateway on a port. What it would trigger in Airflow is kept in `triggered`."""
 
