@@ -223,4 +223,7 @@ def test_a_failed_run_keeps_the_earlier_curve(model):
     earlier, installation = profile(model), Installation()
     run, error = CheckRun(model, "profile", "second"), {"stage": "profile", "message": "Busy."}
     record_failure(installation.ledger, run, error, profiling.empty_report(installation, run))
-    assert installation.ledger.submissions.get(model).result_of("profile") == {**earlier, "error": error}
+    assert installation.ledger.submissions.get(model).result_of("profile") == {
+        **earlier,
+        "error": error,
+    }

@@ -12,9 +12,8 @@ from tokenizers import Tokenizer
 from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.engines.vllm import MAX_STOP_STRINGS
 from paddock.errors import PermanentError
-from paddock.lifecycle.submit import deploying, preparing, templating
 from paddock.lifecycle.services import definition_of
-from paddock.platforms.service import Service
+from paddock.lifecycle.submit import deploying, preparing, templating
 from paddock.processes.daemon import Daemon
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.protocol import Target

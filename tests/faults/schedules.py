@@ -1,7 +1,7 @@
 """Which fault strikes in which task, and when. A seed decides all but the list itself."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 TASKS = {
     "paddock_submission": [
@@ -31,13 +31,13 @@ class Schedule:
     # Seconds from the task's start to the fault, and how long a service stays faulty.
     delay: float
     outage: float
-    # The model has the same weights as one that must stay deployed.
+    # The model joins and leaves the service of two that must stay deployed.
     shares_weights: bool
     # A rerun waits for the end of the run, and clears the tasks after it too.
     is_late: bool
 
     def __str__(self):
-        return f"{self.platform}-{self.task}-{self.fault}"
+        return f"{self.platform}-{self.task}-{self.fault}{'-shared' * self.shares_weights}"
 
 
 def schedules(seed):
@@ -58,4 +58,6 @@ def schedules(seed):
                 shares = rng.random() < 0.3 and not fault.startswith(("s3", "hub"))
                 late = rng.random() < 0.5
                 found.append(Schedule(dag, task, fault, platform, delay, outage, shares, late))
-    return found
+    # A kill meets each task both with a service of its own and with one that it shares.
+    kills = [each for each in found if each.fault == "kill-task"]
+    return found + [replace(each, shares_weights=not each.shares_weights) for each in kills]

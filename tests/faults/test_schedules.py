@@ -13,7 +13,10 @@ from tests.support.servers import create_database
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 SEED = os.environ.get("FAULT_SEED")
-QUICK = {"local-prepare-kill-task", "local-teardown-s3-drop", "local-act-database-fail"}
+QUICK = {
+    *("local-prepare-kill-task", "local-deploy-kill-task-shared"),
+    *("local-teardown-s3-drop", "local-act-database-fail"),
+}
 CHOSEN = sorted(schedules(int(SEED or 0)), key=lambda schedule: schedule.platform)
 if SEED is None:
     local = (replace(each, platform="local", outage=4) for each in CHOSEN)

@@ -75,7 +75,9 @@ def test_a_waiter_writes_nothing_while_it_waits(ledger):
     holding(ledger)
     waiter, statements = register(ledger), []
     claim(ledger, waiter, "other", ceiling=1)
-    event.listen(ledger.database.engine, "before_cursor_execute", lambda *a: statements.append(a[2]))
+    event.listen(
+        ledger.database.engine, "before_cursor_execute", lambda *a: statements.append(a[2])
+    )
     assert not claim(ledger, waiter, "other", ceiling=1)
     assert statements
     assert all(each.startswith("SELECT") and "FOR UPDATE" not in each for each in statements)
@@ -118,5 +120,9 @@ def test_the_checks_of_one_service_take_turns(ledger):
 
     assert take(first, "stress")
     assert [take(second, "profile"), take(apart, "profile")] == [False, True]
-    assert [take(first, "safety"), take(second, "safety"), take(second, "stress")] == [True, False, True]
+    assert [take(first, "safety"), take(second, "safety"), take(second, "stress")] == [
+        True,
+        False,
+        True,
+    ]
     assert ledger.submissions.get(first.id).reports["safety"].state == "running"

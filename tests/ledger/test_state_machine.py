@@ -80,7 +80,9 @@ class LedgerMachine(RuleBasedStateMachine):
         if model := self.owning(run, lambda: self.ledger.artifacts.refer(run, "s", key, key)):
             model.artifact = key
 
-    @rule(run=runs, uri=st.sampled_from("xy"), context=st.integers(1, 2), is_dedicated=st.booleans())
+    @rule(
+        run=runs, uri=st.sampled_from("xy"), context=st.integers(1, 2), is_dedicated=st.booleans()
+    )
     def claim(self, run, uri, context, is_dedicated):
         name, services = run.submission_id, self.ledger.services
         if not (model := self.owning(run, lambda: self.ledger.runs.check(run))):
@@ -192,7 +194,9 @@ class LedgerMachine(RuleBasedStateMachine):
             assert each.queued_at is None or each.status == "pending"
             assert each.service_reference == model.service
         running = self.ledger.services.running()
-        assert {each.name for each in running} == {each.service_reference for each in stored} - {None}
+        assert {each.name for each in running} == {each.service_reference for each in stored} - {
+            None
+        }
         assert all(0 < len(each.holders) <= ROOM for each in running)
         assert sum(each.gpus for each in running) <= CEILING
         recorded = {artifact.uri for artifact in self.ledger.artifacts.all()}

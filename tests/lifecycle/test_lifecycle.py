@@ -7,11 +7,10 @@ import pytest
 
 from paddock.errors import InputError, PermanentError
 from paddock.ledger.runs import OwnershipLostError
+from paddock.lifecycle.services import definition_of
 from paddock.lifecycle.stages import stage
 from paddock.lifecycle.submit import checking, deploying, preparing, registering, templating
 from paddock.lifecycle.teardown import retiring
-from paddock.lifecycle.services import definition_of
-from paddock.platforms.service import Service
 from tests.support.models import write_tokenizer
 from tests.support.servers import wait_for
 

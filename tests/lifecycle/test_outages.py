@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from paddock.lifecycle.services import definition_of
-from paddock.platforms.service import Observation, Service
+from paddock.platforms.service import Observation
 from paddock.responders.clients.probe import probe
 from paddock.responders.clients.protocol import Target
 from tests.lifecycle.test_sweep import events, outcomes, statuses, sweep

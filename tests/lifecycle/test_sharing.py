@@ -31,12 +31,21 @@ def test_a_variant_joins_and_outlives_the_submission_that_started_the_service(pi
     process, second = server(pipeline, first), pipeline.finish(variant(pipeline, temperature=0.5))
     record = build_record(second, [], pipeline.installation.settings)
     assert (record.service_name, record.shared_with) == (first.service_name, [first.id])
-    assert record.checks == {"stress": "passed", "fluency": "passed", "safety": "waiting", "profile": "waiting"}
+    assert record.checks == {
+        "stress": "passed",
+        "fluency": "passed",
+        "safety": "waiting",
+        "profile": "waiting",
+    }
     assert tear_down(pipeline, first).gpu_hours > 0
     assert server(pipeline, second) == process
     assert httpx.get(f"{second.endpoint}/health").is_success
     tear_down(pipeline, second)
-    assert (pipeline.services(), pipeline.artifacts(), pipeline.ledger.services.running()) == ([], [], [])
+    assert (pipeline.services(), pipeline.artifacts(), pipeline.ledger.services.running()) == (
+        [],
+        [],
+        [],
+    )
 
 
 def test_a_joiner_that_fails_its_own_check_disturbs_nobody(pipeline):
@@ -46,7 +55,10 @@ def test_a_joiner_that_fails_its_own_check_disturbs_nobody(pipeline):
     with pytest.raises(PermanentError, match="stress check failed"):
         checking.stress_check(pipeline.installation, run)
     retiring.roll_back(pipeline.installation, run, "It failed.")
-    assert (pipeline.get(run).service, pipeline.get(run).reports["stress"].state) == (None, "failed")
+    assert (pipeline.get(run).service, pipeline.get(run).reports["stress"].state) == (
+        None,
+        "failed",
+    )
     assert (server(pipeline, first), outcomes(sweep(pipeline))) == (process, [])
 
 
@@ -71,7 +83,10 @@ def test_the_sweep_restarts_a_shared_service_once(pipeline):
     server(pipeline, first).send_signal(signal.SIGSTOP)
     done = sweep(pipeline, request_timeout=0.5)
     assert sorted(outcomes(done)) == [("bring_back", "done"), ("restart", "done")]
-    assert (sweep(pipeline, request_timeout=60).outages, statuses(pipeline, first, second)) == ({}, ["deployed"] * 2)
+    assert (sweep(pipeline, request_timeout=60).outages, statuses(pipeline, first, second)) == (
+        {},
+        ["deployed"] * 2,
+    )
 
 
 def test_the_plan_says_which_gpus_a_retirement_frees(pipeline):

@@ -4,11 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from paddock.errors import PaddockError
+from paddock.lifecycle.services import definition_of
 from paddock.lifecycle.submit import preparing, registering
 from paddock.lifecycle.sweep.steps import act_on_plan, plan_sweep
 from paddock.lifecycle.teardown import retiring
-from paddock.lifecycle.services import definition_of
-from paddock.platforms.service import Service
 
 pytestmark = pytest.mark.slow
 RETIRED = "auto deactivation removed underperforming models"

@@ -3,11 +3,11 @@ import pytest
 from paddock.checks.profile import Level, ProfileReport
 from paddock.checks.safety import Flagged, SafetyReport
 from paddock.checks.stress import percentiles
-from tests.support.fixtures import put_reports
 from paddock.gateway.pages.plots import Axis
 from paddock.ledger.ratings import Point
 from paddock.ledger.tokens import Caller
 from tests.pages.reading import HOSTILE, browsing, parse, texts
+from tests.support.fixtures import put_reports
 
 BUTTONS = "#summary .buttons > *"
 
@@ -117,7 +117,8 @@ def test_the_reports_are_plotted(gateway, stub):
 
 def test_checks_that_failed_show_their_cause_and_no_figure(gateway, stub):
     name, error = gateway.deployed(stub.url), {"message": "The judge is away.", "hint": None}
-    gateway.ledger.submissions.update(
+    put_reports(
+        gateway.ledger,
         name,
         stress=stress([], "3 of 3 requests failed"),
         safety=SafetyReport(error=error).model_dump(),

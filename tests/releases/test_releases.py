@@ -39,7 +39,9 @@ def restore(release, url, folder):
         connection.executescript((release / "ledger.sql").read_text("utf-8"))
         (revision,) = connection.execute(f"SELECT * FROM {VERSION_TABLE}").fetchone()
     source = sa.create_engine(f"sqlite:///{folder}/release.db", poolclass=sa.NullPool)
-    target = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
+    target = sa.create_engine(
+        url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool
+    )
     tables = sa.MetaData()
     tables.reflect(source)
     with source.connect() as old, target.begin() as new:

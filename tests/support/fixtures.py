@@ -119,8 +119,12 @@ def put_deployed(ledger, folder, endpoint, repo="acme/tiny", developer="ada", **
         gpus=1,
         spec=STUB_SPEC,
     )
-    ledger.runs.update(run, tokenizer=ledger.tokenizers.put(TokenizerDefinition.read(folder).pack()))
-    need = Need(endpoint, "stub", 1, 1, service.model_dump(mode="json"), is_dedicated=request.dedicated)
+    ledger.runs.update(
+        run, tokenizer=ledger.tokenizers.put(TokenizerDefinition.read(folder).pack())
+    )
+    need = Need(
+        endpoint, "stub", 1, 1, service.model_dump(mode="json"), is_dedicated=request.dedicated
+    )
     ledger.services.claim(run, need, ceiling=None, max_holders=8)
     ledger.services.found_at(ledger.runs.check(run).service, endpoint)
     ledger.runs.mark_deployed(run)

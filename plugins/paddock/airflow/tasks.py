@@ -7,7 +7,12 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowTaskTimeout, DagRunTriggerException
+from airflow.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowTaskTimeout,
+    DagRunTriggerException,
+)
 
 from paddock.airflow.hooks import open_installation
 from paddock.errors import PaddockError, PermanentError

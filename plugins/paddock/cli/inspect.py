@@ -23,8 +23,8 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Say what would become of a model, from its configs and headers alone."""
-    from paddock.lifecycle.submit.templating import count_gpus
     from paddock.lifecycle.submit.preparing import checkpoint_facts
+    from paddock.lifecycle.submit.templating import count_gpus
     from paddock.settings import load_settings
     from paddock.submission.request import Request
     from paddock.weights.progress import human_bytes

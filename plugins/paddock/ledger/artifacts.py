@@ -65,7 +65,9 @@ class Artifacts:
             uri: str | None = connection.scalar(query)
         return uri
 
-    def refer(self, run: Run, store: str, key: str, uri: str, by: Reference = "artifact_reference") -> str:
+    def refer(
+        self, run: Run, store: str, key: str, uri: str, by: Reference = "artifact_reference"
+    ) -> str:
         """Refer to the artifact with this key, and record it at `uri` if there is none yet."""
         query = select(artifacts.c.uri).where(artifacts.c.store == store, artifacts.c.key == key)
         with changing(self.database, run.submission_id, exclusive=True) as change:

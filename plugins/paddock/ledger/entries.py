@@ -67,7 +67,10 @@ def read_services(connection: Connection, *conditions: ColumnElement[bool]) -> l
 
 def read_reports(connection: Connection, ids: list[str]) -> dict[str, dict[str, Report]]:
     found: dict[str, dict[str, Report]] = defaultdict(dict)
-    query, now = select(*reports.c["submission_id", "name", "state", "result", "held_until"]), time.time()
+    query, now = (
+        select(*reports.c["submission_id", "name", "state", "result", "held_until"]),
+        time.time(),
+    )
     for start in range(0, len(ids), _IDS_AT_ONCE):
         batch = reports.c.submission_id.in_(ids[start : start + _IDS_AT_ONCE])
         for owner, name, state, result, held_until in connection.execute(query.where(batch)):

@@ -101,7 +101,8 @@ def build_record(
         "model_group": submission.model_repo[:24],
         "model_architecture": checkpoint.get("architecture"),
         "model_num_parameters": parameters,
-        "warnings": checkpoint.get("warnings", []) + (fields.get("fluency") or {}).get("problems", []),
+        "warnings": checkpoint.get("warnings", [])
+        + (fields.get("fluency") or {}).get("problems", []),
         "model_size": model_size(parameters) if parameters else None,
         "best_of": params.best_of,
         "max_input_tokens": params.max_input_tokens,
@@ -113,7 +114,9 @@ def build_record(
         "family_friendly_standard_error": (fields.get("safety") or {}).get("standard_error"),
         "service_name": service.name if service else submission.service_name,
         "has_service": service is not None,
-        "shared_with": [each for each in service.holders if each != submission.id] if service else [],
+        "shared_with": [each for each in service.holders if each != submission.id]
+        if service
+        else [],
         "gpu_hours": round(submission.gpu_hours, 4),
         "checks": {
             check: report.state

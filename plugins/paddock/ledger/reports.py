@@ -93,7 +93,9 @@ class Reports:
         """A profile that is under way keeps nobody out. It sees the new lease, and steps aside."""
 
         def must_wait(connection: Connection) -> bool:
-            others = (each for each in _running_beside(connection, run.submission_id) if each != run)
+            others = (
+                each for each in _running_beside(connection, run.submission_id) if each != run
+            )
             return any(each.name in _WAITS_FOR.get(run.name, ()) for each in others)
 
         with self.database.read() as connection:
@@ -103,7 +105,9 @@ class Reports:
             if must_wait(change.connection):
                 return False
             lease = {"run_id": run.id, "held_until": time.time() + seconds}
-            if not change.connection.execute(update(reports).where(*run.row).values(lease)).rowcount:
+            if not change.connection.execute(
+                update(reports).where(*run.row).values(lease)
+            ).rowcount:
                 self._put(change, run.name, **lease, progress=None)
             return True
 

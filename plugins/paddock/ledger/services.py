@@ -65,7 +65,9 @@ def _settle(connection: Connection, service: ServiceEntry) -> None:
     """Call before its holders change, since they share its GPUs equally."""
     now, column = time.time(), submissions.c
     holders = update(submissions).where(column.service_reference == service.name)
-    connection.execute(holders.values(gpu_seconds=column.gpu_seconds + service.unsettled_share(now)))
+    connection.execute(
+        holders.values(gpu_seconds=column.gpu_seconds + service.unsettled_share(now))
+    )
     _set(connection, service, settled_at=now)
 
 
@@ -147,7 +149,9 @@ class Services:
             "left_at": 0,
         }
         statement = self.database.upsert(services).values(name=name, **row)
-        change.connection.execute(statement.on_conflict_do_update(index_elements=["name"], set_=row))
+        change.connection.execute(
+            statement.on_conflict_do_update(index_elements=["name"], set_=row)
+        )
         return name
 
     def found_at(self, service: ServiceEntry, endpoint: str) -> None:
@@ -156,7 +160,9 @@ class Services:
 
     def close(self, service: ServiceEntry) -> None:
         with self.database.write(exclusive=True) as connection:
-            if read_services(connection, services.c.name == service.name, services.c.state == "open"):
+            if read_services(
+                connection, services.c.name == service.name, services.c.state == "open"
+            ):
                 _set(connection, service, state="closed")
 
     def leave_if_shared(self, submission_id: str, attempt: int) -> ServiceEntry | None:

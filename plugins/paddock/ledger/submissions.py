@@ -11,7 +11,16 @@ from sqlalchemy import ColumnElement, func, select
 from paddock.errors import ConflictError
 from paddock.ledger.database import Database
 from paddock.ledger.schema import events, submissions
-from paddock.ledger.state import TEARING_DOWN, Json, Status, Submission, changing, fetch, iso_time, read_submissions
+from paddock.ledger.state import (
+    TEARING_DOWN,
+    Json,
+    Status,
+    Submission,
+    changing,
+    fetch,
+    iso_time,
+    read_submissions,
+)
 from paddock.redaction import redact
 
 

@@ -15,7 +15,9 @@ from paddock.weights.store.manifest import Manifest, read_manifest
 logger = logging.getLogger(__name__)
 
 
-def refer(installation: Installation, run: Run, key: str, by: Reference = "artifact_reference") -> str:
+def refer(
+    installation: Installation, run: Run, key: str, by: Reference = "artifact_reference"
+) -> str:
     """Record the artifact and this submission's use of it, and return its URI."""
     ledger = installation.ledger
     store = installation.store_of(ledger.runs.check(run).request.engine)

@@ -70,7 +70,9 @@ class Lease:
 
 
 @contextlib.contextmanager
-def leasing(leases: Leases, name: str, keep_waiting: Callable[[], object]) -> Iterator[Lease | None]:
+def leasing(
+    leases: Leases, name: str, keep_waiting: Callable[[], object]
+) -> Iterator[Lease | None]:
     """Wait for the lease. Gives None if `keep_waiting` turns false first."""
     lease, has_waited = Lease(leases, name), False
     while not lease.take():

@@ -74,7 +74,7 @@ def start(
         state = platform.observe(service).state
         # A first start that has failed is left for those who wait for it to see why.
         is_down = state == "absent" or (state == "failed" and entry.endpoint is not None)
-        if is_down or not entry.endpoint and state != "failed":
+        if is_down or (not entry.endpoint and state != "failed"):
             platform.apply(service)
         if not ledger.services.is_wanted(entry):
             # Its last holder may have looked for the service before it was there.

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from paddock.submission.documents import parse_literal
+from paddock.submission.fields import shown
 from paddock.submission.hub_url import HubUrl, is_hub_url, parse_hub_url
 from paddock.submission.schema import ONE_IS_A_LIST, Document, FieldError, did_you_mean
 from paddock.submission.templates import Templates
@@ -56,16 +57,27 @@ Label = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
 
 
 class GenerationParams(Document):
-    temperature: Real = Field(1.0, ge=0, le=2)
-    top_p: Real = Field(1.0, gt=0, le=1)
-    min_p: Real = Field(0.0, ge=0, le=1)
-    top_k: Whole = Field(40, ge=-1, lt=2**31)
-    presence_penalty: Real = Field(0.0, ge=-2, le=2)
-    frequency_penalty: Real = Field(0.0, ge=-2, le=2)
-    stopping_words: Annotated[list[Word], ONE_IS_A_LIST] = Field([], max_length=32)
-    max_input_tokens: Whole = Field(1024, gt=0, le=2**24)
-    max_output_tokens: Whole = Field(64, gt=0, le=2**24)
-    best_of: Whole = Field(8, ge=1, le=64)
+    temperature: Real = shown(1.0, "Sampling", "Temperature", "0 to 2", ge=0, le=2)
+    top_p: Real = shown(1.0, "Sampling", "Top p", "Above 0, to 1", gt=0, le=1)
+    min_p: Real = shown(0.0, "Sampling", "Min p", "0 to 1", ge=0, le=1)
+    top_k: Whole = shown(40, "Sampling", "Top k", "0 is off", ge=-1, lt=2**31)
+    presence_penalty: Real = shown(0.0, "Sampling", "Presence penalty", "-2 to 2", ge=-2, le=2)
+    frequency_penalty: Real = shown(0.0, "Sampling", "Frequency penalty", "-2 to 2", ge=-2, le=2)
+    stopping_words: Annotated[list[Word], ONE_IS_A_LIST] = shown(
+        [],
+        "Prompt",
+        "Stop words",
+        "A JSON list. If empty, the formatter's own.",
+        'e.g. ["\\n", "</s>"]',
+        max_length=32,
+    )
+    max_input_tokens: Whole = shown(
+        1024, "Prompt", "Max input tokens", "The oldest history goes first.", gt=0, le=2**24
+    )
+    max_output_tokens: Whole = shown(
+        64, "Prompt", "Max output tokens", "The longest reply.", gt=0, le=2**24
+    )
+    best_of: Whole = shown(8, "Sampling", "Best of", "Replies to sample, 1 to 64.", ge=1, le=64)
 
     @property
     def context_tokens(self) -> int:
@@ -73,20 +85,53 @@ class GenerationParams(Document):
 
 
 class Request(Document):
-    model_repo: RepoName
-    revision: Label = "main"
-    subfolder: Label | None = None
-    base_model: Label | None = None
-    model_name: Label | None = None
-    developer_uid: Label | None = None
-    engine: Label | None = None
-    quantization_mode: QuantizationMode = "auto"
-    gpus: Whole | None = Field(None, gt=0)
-    dedicated: bool = False
-    adapter_mode: AdapterMode | None = None
-    reward_model: Label = "default"
-    generation_params: GenerationParams = GenerationParams()
-    formatter: FormatterName | Templates = "auto"
+    model_repo: RepoName = shown(
+        ...,
+        "Model",
+        "Model repo",
+        "org/name on Hugging Face, or the URL of its page. "
+        "Never put a token here: a private repo is read with the installation's HF_TOKEN.",
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    )
+    revision: Label = shown("main", "Model", "Revision", "A branch, a tag or a commit.")
+    subfolder: Label | None = shown(
+        None, "Model", "Subfolder", "If the checkpoint is not at the top.", "e.g. checkpoint-500"
+    )
+    base_model: Label | None = shown(
+        None, "Model", "Base model", "For an adapter, in place of the one that it names."
+    )
+    model_name: Label | None = shown(
+        None, "Model", "Display name", "If empty, the submission's id."
+    )
+    developer_uid: Label | None = shown(
+        None, "Model", "Developer", "Who owns it. If empty, you do."
+    )
+    formatter: FormatterName | Templates = shown(
+        "auto", "Prompt", "Formatter", "auto is the model's own chat template."
+    )
+    generation_params: GenerationParams = shown(
+        GenerationParams(),
+        "Sampling",
+        "Generation parameters",
+        "best_of replies are sampled, and the reward model picks one. "
+        "Add stopping_words as a list; plain and object formatters stop at a newline.",
+    )
+    reward_model: Label = shown("default", "Sampling", "Reward model", "Picks among the replies.")
+    engine: Label | None = shown(None, "Serving", "Engine", "The program that serves the model.")
+    quantization_mode: QuantizationMode = shown(
+        "auto",
+        "Serving",
+        "Quantization",
+        "auto passes quantized weights through, and else picks fp8, or q8_0 for llama.cpp.",
+    )
+    gpus: Whole | None = shown(None, "Serving", "GPUs", "If empty, as many as it needs.", gt=0)
+    adapter_mode: AdapterMode | None = shown(
+        None,
+        "Serving",
+        "Adapter mode",
+        "For a LoRA repo: merge it, or serve it on its base's service.",
+    )
+    dedicated: bool = shown(False, "Serving", "Dedicated", "Never share its service.")
 
     @classmethod
     def _advise(cls, unknown: str) -> str:

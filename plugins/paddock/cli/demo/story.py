@@ -78,7 +78,12 @@ def _submit_rival(gateway: GatewayClient, first: str) -> str:
     chapter("Submitting it again with bad sampling: temperature 2, and no top-k")
     changes = {"model_name": "SmolLM2, too hot", "generation_params": _BAD_SAMPLING}
     record = gateway.model("POST", first, "/resubmit", json=changes)
-    return _follow(gateway, record["submission_id"])
+    rival = _follow(gateway, record["submission_id"])
+    services = gateway.call("GET", "/services")["services"]
+    if [each["submissions"] for each in services] != [[first, rival]]:
+        raise PaddockError(f"{rival} did not join the server of {first}.")
+    err.print(f"It went live on the first model's server, {services[0]['name']}.")
+    return rival
 
 
 def _chat(gateway: GatewayClient, submission_id: str) -> str:

@@ -51,7 +51,6 @@ def status(as_json: JsonFlag = False) -> None:
     from paddock.cli.stack.control import Stack
     from paddock.lifecycle.installation import Installation
     from paddock.lifecycle.services import definition_of
-    from paddock.platforms.service import Service
 
     settings = load_settings()
     installation, access = Installation(settings), Access.read(settings.home)
@@ -63,8 +62,7 @@ def status(as_json: JsonFlag = False) -> None:
         "airflow_url": access and access.airflow_url,
         "gateway_url": access and access.gateway_url,
         "models": {
-            each.id: installation.platform.observe(definition_of(each)).state
-            for each in deployed
+            each.id: installation.platform.observe(definition_of(each)).state for each in deployed
         },
     }
     if as_json:

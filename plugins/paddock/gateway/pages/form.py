@@ -7,16 +7,23 @@ are shown with backslash escapes. That also lets people see a newline at the end
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from paddock.lifecycle.submit.admission import request_fields
 from paddock.settings import Settings
 from paddock.submission.documents import parse_literal
+from paddock.submission.fields import FormField, form_fields
 from paddock.submission.request import GenerationParams, Request
 from paddock.submission.templates import Templates
 
 CUSTOM = "custom"
-_TOP = ["model_repo", "revision", "model_name", "engine", "quantization_mode", "gpus"]
-_TOP += ["reward_model", "subfolder", "base_model"]
+# The owner is whoever is signed in, and the other two are spread over several fields.
+_TOP = [
+    name
+    for name in Request.model_fields
+    if name not in ("developer_uid", "generation_params", "formatter")
+]
 _NUMBERS = [name for name in GenerationParams.model_fields if name != "stopping_words"]
 _TEMPLATES = [name for name in Templates.model_fields if name.endswith("_template")]
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -56,6 +63,17 @@ def _read_words(text: str) -> object:
     return words if isinstance(words, list | str) else {}
 
 
+def sections(settings: Settings) -> dict[str, list[FormField]]:
+    top = request_fields(settings)
+    found: dict[str, list[FormField]] = {}
+    formatter = replace(top["formatter"], choices=(*top["formatter"].choices, CUSTOM))
+    first = [top[name] for name in _TOP if top[name].section == "Model"]
+    last = [top[name] for name in _TOP if top[name].section != "Model"]
+    for field in (*first, formatter, *form_fields(GenerationParams).values(), *last):
+        found.setdefault(field.section, []).append(field)
+    return found
+
+
 def fields_of(request: Request) -> dict[str, str]:
     formatter, params = request.formatter, request.generation_params
     templates = formatter if isinstance(formatter, Templates) else Templates()
@@ -70,7 +88,9 @@ def fields_of(request: Request) -> dict[str, str]:
 
 
 def blank_fields(settings: Settings) -> dict[str, str]:
-    request = Request(model_repo="org/name", engine=settings.default_engine)
+    request = Request(
+        model_repo="org/name", engine=settings.default_engine, adapter_mode=settings.adapter_mode
+    )
     return fields_of(request) | {"model_repo": ""}
 
 

@@ -1,11 +1,10 @@
 """The submit form, and its preview of the prompt."""
 
 import asyncio
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from paddock.engines.registry import available_engines
 from paddock.errors import PaddockError
 from paddock.gateway import actions
 from paddock.gateway.auth import managed
@@ -18,7 +17,6 @@ from paddock.gateway.state import Current, Gateway
 from paddock.lifecycle.submit.admission import admit
 from paddock.prompts.conversation import Conversation
 from paddock.redaction import redact
-from paddock.submission.request import FormatterName, QuantizationMode
 from paddock.submission.schema import FieldError
 
 router = APIRouter(prefix="/submit")
@@ -37,15 +35,11 @@ def _page(
     request: Request, gateway: Gateway, fields: dict[str, str], status: int = 200, **more: Any
 ) -> Response:
     settings = gateway.settings
-    choices = {
-        "engine": available_engines(settings),
-        "quantization_mode": get_args(QuantizationMode),
-        "reward_model": settings.reward_choices,
-        "formatter": [*get_args(FormatterName), form.CUSTOM],
-    }
     values = form.blank_fields(settings) | _SAMPLE | {"from": ""} | fields
     context = {"errors": {}, "prompt": None, "budget": None, "no_preview": None, **more}
-    return render(request, "submit.html", status, values=values, choices=choices, **context)
+    return render(
+        request, "submit.html", status, values=values, sections=form.sections(settings), **context
+    )
 
 
 def _explain(error: PaddockError) -> str:

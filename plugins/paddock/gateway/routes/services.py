@@ -63,7 +63,9 @@ def list_services(gateway: Current, _: Developer) -> ServiceList:
     ledger = gateway.ledger
     running, sweep = ledger.services.running(), ledger.sweeps.latest()
     plan = SweepPlan.model_validate(sweep) if sweep else None
-    mended = {each.submission_id for each in plan.actions if each.outcome == "done"} if plan else set()
+    mended = (
+        {each.submission_id for each in plan.actions if each.outcome == "done"} if plan else set()
+    )
     in_outage = {name for name in plan.outages if name not in mended} if plan else set()
     waiting = [each for each in ledger.submissions.with_status("pending") if each.queued_at]
     return ServiceList(

@@ -1,9 +1,22 @@
 """Check a request against this installation's settings, before anything is downloaded."""
 
-from paddock.engines.registry import get_engine
+from dataclasses import replace
+
+from paddock.engines.registry import available_engines, get_engine
 from paddock.settings import Settings
+from paddock.submission.fields import FormField, form_fields
 from paddock.submission.request import Request, parse_request
 from paddock.submission.schema import FieldError
+
+
+def request_fields(settings: Settings) -> dict[str, FormField]:
+    """With the defaults and the choices of this installation."""
+    fields, engines = form_fields(Request), tuple(available_engines(settings))
+    return fields | {
+        "reward_model": replace(fields["reward_model"], choices=tuple(settings.reward_choices)),
+        "engine": replace(fields["engine"], choices=engines, default=settings.default_engine),
+        "adapter_mode": replace(fields["adapter_mode"], default=settings.adapter_mode),
+    }
 
 
 def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) -> Request:

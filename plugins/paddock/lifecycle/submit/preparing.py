@@ -97,7 +97,9 @@ def checkpoint_facts(plan: WeightsPlan) -> Json:
     }
 
 
-def split_adapter(request: Request, plan: WeightsPlan, settings: Settings) -> tuple[WeightsPlan, Json]:
+def split_adapter(
+    request: Request, plan: WeightsPlan, settings: Settings
+) -> tuple[WeightsPlan, Json]:
     """The plan of the weights that its service loads, and the checkpoint's facts.
 
     For an adapter that is served unmerged, that is its base's plan, and the facts have its rank.
@@ -113,7 +115,9 @@ def split_adapter(request: Request, plan: WeightsPlan, settings: Settings) -> tu
     return plan_base(plan, settings), facts | {"adapter_rank": adapter_rank(plan)}
 
 
-def _inspect(installation: Installation, run: Run, submission: Submission) -> tuple[WeightsPlan, WeightsPlan | None]:
+def _inspect(
+    installation: Installation, run: Run, submission: Submission
+) -> tuple[WeightsPlan, WeightsPlan | None]:
     """Every check that needs no weights. Gives the service's weights, and any adapter for them."""
     ledger, request = installation.ledger, submission.request
     plan = plan_weights(request, submission.revision or request.revision, installation.settings)

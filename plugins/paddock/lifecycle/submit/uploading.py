@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import time
 from collections.abc import Callable
 from typing import Literal
@@ -22,12 +21,11 @@ from paddock.platforms.kubernetes.patches import read_patch
 from paddock.platforms.kubernetes.platform import remove_uploader
 from paddock.platforms.kubernetes.prepare_diagnosis import judge_upload, started_containers
 from paddock.redaction import redact
+from paddock.weights.progress import ProgressLine
 
 logger = logging.getLogger(__name__)
 
 Wait = Literal["lease", "pod"]
-_PROGRESS = re.compile(r": ([\d.]+) ([MG])B of ([\d.]+) ([MG])B \(\d+%\)")
-_UNITS = {"M": 1e6, "G": 1e9}
 
 
 class Uploader:
@@ -138,17 +136,12 @@ class Uploader:
         if container not in self._readers:
             name, copied = pod["metadata"]["name"], self._count_lines(prefix)
             self._readers[container] = LogReader(self._cluster, name, container, copied)
-        lines = self._readers[container].new_lines(has_ended=has_ended)
-        for line in lines:
-            self._say(prefix + line)
-        if reports := _PROGRESS.findall("\n".join(lines)):
-            done, done_unit, total, total_unit = reports[-1]
-            progress = {
-                "done": round(float(done) * _UNITS[done_unit]),
-                "total": round(float(total) * _UNITS[total_unit]),
-                "unit": "bytes",
-            }
-            self._ledger.runs.update(self._run, progress=progress)
+        for line in self._readers[container].new_lines(has_ended=has_ended):
+            report = ProgressLine.read(line)
+            self._say(f"{prefix}{report or line}")
+            if report:
+                progress = {"done": report.done, "total": report.total, "unit": "bytes"}
+                self._ledger.runs.update(self._run, progress=progress)
 
     def _count_lines(self, prefix: str) -> int:
         """How far an earlier task or trigger got with this pod's log."""

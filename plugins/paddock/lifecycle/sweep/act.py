@@ -77,7 +77,9 @@ def _alert(installation: Installation, action: Action) -> bool:
 
 def _delete_service(installation: Installation, action: Action) -> bool:
     if action.service:
-        installation.platform.delete(action.service, installation.ledger.installation, action.attempt)
+        installation.platform.delete(
+            action.service, installation.ledger.installation, action.attempt
+        )
         return True
     submission = _submission(installation, action)
     if submission.status in LIVE:

@@ -90,7 +90,11 @@ def _for_pending(submission: Submission, seen: Survey) -> Iterator[Action]:
 
 
 def _for_deployed(
-    submission: Submission, seen: Survey, patience: float, outages: dict[str, Outage], restarted: set[str | None]
+    submission: Submission,
+    seen: Survey,
+    patience: float,
+    outages: dict[str, Outage],
+    restarted: set[str | None],
 ) -> Iterator[Action]:
     earlier, remedy = seen.outages.get(submission.id), None
     if (service := seen.observations.get(submission.id)) is None:
@@ -133,16 +137,24 @@ def _for_services(seen: Survey, strangers: list[str]) -> Iterator[Action]:
     for listed in seen.services:
         recorded = seen.recorded.get(listed.name)
         # A later attempt than the ledger knows of means that the ledger is a restored backup.
-        if listed.installation != seen.installation or not recorded or listed.attempt > recorded.attempt:
+        if (
+            listed.installation != seen.installation
+            or not recorded
+            or listed.attempt > recorded.attempt
+        ):
             strangers.append(f"service {listed.name}")
         elif recorded.state == "gone":
             reason = "no submission holds it"
-            yield Action(kind="delete_service", reason=reason, service=listed.name, attempt=listed.attempt)
+            yield Action(
+                kind="delete_service", reason=reason, service=listed.name, attempt=listed.attempt
+            )
 
 
 def _for_artifacts(seen: Survey, strangers: list[str]) -> Iterator[Action]:
     used = {uri for each in seen.submissions for uri in each.artifact_references}
-    being_written = {uri for each in seen.with_status("pending") for uri in each.artifact_references}
+    being_written = {
+        uri for each in seen.with_status("pending") for uri in each.artifact_references
+    }
     uploading = set(seen.uploading)
     for artifact in seen.artifacts:
         is_leased = (artifact.lease_expires_at or 0) > seen.time
