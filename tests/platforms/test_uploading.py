@@ -14,6 +14,7 @@ from paddock.lifecycle.submit import deploying, templating
 from paddock.lifecycle.submit.registering import register
 from paddock.lifecycle.submit.uploading import Uploader
 from paddock.lifecycle.teardown import retiring
+from paddock.weights.progress import ProgressLine
 from tests.support.cluster import PODS
 from tests.support.cluster_stack import put_secrets
 from tests.support.models import write_model
@@ -96,9 +97,10 @@ def test_a_pass_through_asks_for_no_gpu(bench):
 
 
 def test_a_retry_reattaches_and_shows_each_line_once(bench):
+    report = ProgressLine(activity="Preparing", done=5e8, total=2e9, bytes_per_second=9e6)
     bench.play(
         "import time\nfor n in range(40): print('same' if n % 2 else n); time.sleep(0.05)\n"
-        "print('Preparing: 500.0 MB of 2.00 GB (25%), 9.0 MB/s'); time.sleep(600)"
+        f"print({report.model_dump_json()!r}); time.sleep(600)"
     )
     run = bench.register()
     bench.start(run)
@@ -111,6 +113,7 @@ def test_a_retry_reattaches_and_shows_each_line_once(bench):
     assert [line.partition("] ")[2] for line in bench.shown[:-1]] == expected
     stored = [line.text for line in bench.ledger.logs.read(run.submission_id)]
     assert stored[-41:] == bench.shown
+    assert stored[-1].endswith("] Preparing: 500.0 MB of 2.00 GB (25%), 9.0 MB/s")
     assert bench.ledger.runs.check(run).progress == {"done": 5e8, "total": 2e9, "unit": "bytes"}
     assert len(bench.node.started) == 1
 

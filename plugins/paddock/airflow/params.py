@@ -34,7 +34,7 @@ def _param(field: FormField, *, is_open: bool, **more: Any) -> Param:
 
 def submission_params(settings: Settings) -> dict[str, Param]:
     fields = request_fields(settings)
-    # Airflow checks a conf against the DAG as it last parsed it, and the engines' file may be newer.
+    # Airflow checks a conf against the DAG as it last parsed it, and the file may be newer.
     open_ones = {"formatter", "engine" if settings.engines_file else ""}
     numbers = [each for each in form_fields(GenerationParams).values() if "array" not in each.types]
     more: dict[str, dict[str, Any]] = {

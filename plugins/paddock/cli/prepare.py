@@ -90,6 +90,11 @@ def prepare(
             step = get_engine(engine, settings).prepare_spec().step
         if expect_key:
             plan.require_key(expect_key)
+        if installation:
+            # This is a prepare pod, whose log Airflow reads.
+            from paddock.weights.progress import log_as_json
+
+            log_as_json()
         with _progress_bar(plan.source) as progress:
             prepared = carry_out(
                 plan,

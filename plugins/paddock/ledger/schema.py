@@ -55,7 +55,7 @@ submissions = Table(
     Column("service_attempt", Integer),
     Column("gpu_seconds", Double, nullable=False, server_default="0"),
     Column("health", Json),
-    # Copies from the request and the reports, so that the leaderboard can sort without reading those.
+    # Copies from the request and the reports, by which the leaderboard sorts.
     Column("model_name", Text),
     Column("median_latency", Double),
     Column("safety_score", Double),

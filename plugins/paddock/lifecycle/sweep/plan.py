@@ -60,7 +60,7 @@ class Evidence(BaseModel):
 class ServiceFate(BaseModel):
     name: str
     gpus: int
-    # The submissions that still hold it once the plan is carried out. With none, its GPUs are freed.
+    # Who still holds it once the plan is carried out. With none, its GPUs are freed.
     kept_by: list[str]
 
 
