@@ -49,6 +49,12 @@ def print_record(record: Json, as_json: bool) -> None:
         rows["Artifact"] = (
             f"{artifact['quantization_mode']}, {artifact['bytes'] / 1e6:,.0f} MB{reuse}"
         )
+    if record["has_service"]:
+        others = (
+            f", shared with {', '.join(record['shared_with'])}" if record["shared_with"] else ""
+        )
+        rows["Service"] = record["service_name"] + others
+    rows["GPU hours"] = record["gpu_hours"] and f"{record['gpu_hours']:.2f}"
     if ranks := (record["stress"] or {}).get("percentiles"):
         rows["Latency"] = f"median {ranks['50']:.2f} s, 95th percentile {ranks['95']:.2f} s"
     if rating := rating_text(record["celo_rating"], record["celo_interval"]):
