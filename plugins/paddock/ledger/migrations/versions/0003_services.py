@@ -93,10 +93,12 @@ def _renamed(definition: dict[str, Any]) -> dict[str, Any]:
 
 def _service(row: sa.Row[Any], now: float) -> dict[str, Any]:
     params, attempt = row.request["generation_params"], row.service_attempt
+    # A built-in server that is still running has the old code, which a newcomer may have outgrown.
+    is_built_in = row.request["engine"] == "transformers"
     return {
         "name": row.service_name,
         "attempt": attempt or row.attempt,
-        "state": "open" if attempt else "gone",
+        "state": "gone" if not attempt else "closed" if is_built_in else "open",
         # A redeploy that was under way had planned its next service already.
         "definition": _renamed(row.service) | {"attempt": attempt} if attempt else {},
         "artifact_uri": row.service["artifact_uri"],
