@@ -28,16 +28,17 @@ class Page(BaseModel):
 
 def _public(submission: Submission) -> Submission:
     """Without what only its owner may read: flagged replies, and the lines of its server's log."""
-    safety, error = submission.safety, submission.error
-    if safety:
-        safety = {key: value for key, value in safety.items() if key != "flagged"}
+    reports, error = dict(submission.reports), submission.error
+    if safety := submission.result_of("safety"):
+        shown = {key: value for key, value in safety.items() if key != "flagged"}
+        reports["safety"] = reports["safety"].model_copy(update={"result": shown})
     if error:
         error = {
             "stage": error["stage"],
             "message": summary_of(error["message"]),
             "hint": error["hint"],
         }
-    return submission.model_copy(update={"safety": safety, "error": error})
+    return submission.model_copy(update={"reports": reports, "error": error})
 
 
 def records(gateway: Gateway, caller: Caller, submissions: list[Submission]) -> list[Record]:

@@ -133,6 +133,9 @@ class LocalPlatform:
         for placement in self._placements():
             self._daemon(placement.service.name).stop()
 
+    def cancel_prepare(self, name: str, installation: str, attempt: int) -> None:
+        """A prepare runs in its task, which stops when its run no longer owns the submission."""
+
     def evict(self, artifact_uri: str) -> None:
         if artifact_uri.startswith("s3://"):
             cache.evict(self._cache, artifact_uri)

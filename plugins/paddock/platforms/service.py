@@ -65,5 +65,8 @@ class Platform(Protocol):
     def list(self) -> list[Listed]:
         """Every service that some Paddock has made here."""
 
+    def cancel_prepare(self, name: str, installation: str, attempt: int) -> None:
+        """Return once no prepare job of that submission, up to that attempt, can write."""
+
     def evict(self, artifact_uri: str) -> None:
         """Remove any copy of the artifact that the platform keeps."""

@@ -166,6 +166,9 @@ class KubernetesPlatform:
         # Its GPUs are free only once the garbage collector has ended its pods.
         wait_until_gone(PODS, partial(labels.own_pods, cluster, *which, labels.MODEL))
 
+    def cancel_prepare(self, name: str, installation: str, attempt: int) -> None:
+        remove_uploader(self._cluster, name, installation, attempt)
+
     def evict(self, artifact_uri: str) -> None:
         """Without a model cache, a pod's copy of the weights goes with the pod."""
         settings = self._settings
