@@ -33,6 +33,13 @@ STUB_SPEC = ServingSpec(
 )
 
 
+def stub_spec(_engine, workload):
+    if workload.adapter_rank is None:
+        return STUB_SPEC
+    arguments = [*STUB_SPEC.arguments, workload.served_name]
+    return STUB_SPEC.model_copy(update={"arguments": arguments, "max_adapter_rank": 64})
+
+
 @pytest.fixture
 def ledger(database_url):
     ledger = Ledger(database_url)
@@ -93,8 +100,8 @@ class Pipeline:
 def pipeline(tmp_path, monkeypatch):
     monkeypatch.setenv("PADDOCK_MODELS_DIR", str(tmp_path / "models"))
     monkeypatch.setenv("PADDOCK_STRESS_REQUESTS", "3")
-    monkeypatch.setattr(TransformersEngine, "serving_spec", lambda *_: STUB_SPEC)
     monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
+    monkeypatch.setattr(TransformersEngine, "serving_spec", stub_spec)
     pipeline = Pipeline(tmp_path / "models")
     yield pipeline
     pipeline.installation.platform.stop_all()

@@ -1,6 +1,6 @@
 """A stand-in for an engine, for tests that need speed or a fault that a real one lacks.
 
-As a program: `python stub_engine.py PORT [MODEL_DIR]`. The key `stub` of the
+As a program: `python stub_engine.py PORT [MODEL_DIR [NAME]]`. The key `stub` of the
 model's generation_config.json sets its fields.
 """
 
@@ -14,6 +14,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from aiohttp import web
+
+
+def refusal(status, message):
+    return web.json_response({"error": {"message": message}}, status=status)
 
 
 @dataclass
@@ -37,11 +41,18 @@ class StubEngine:
     most_running: int = 0
     cancelled: int = 0
     url: str = ""
+    # The folder of each adapter, by its name. A request for one is answered with that name.
+    adapters: dict = field(default_factory=dict)
+    # With it, a request for any model but this one and the adapters is a 404.
+    name: str | None = None
 
     def app(self):
         app = web.Application(client_max_size=2**24)
         app.router.add_get("/health", self._health)
         app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_post("/v1/load_lora_adapter", self._load_adapter)
+        app.router.add_post("/v1/unload_lora_adapter", self._unload_adapter)
         app.router.add_post("/v1/{route:.*}", self._complete)
         return app
 
@@ -51,10 +62,30 @@ class StubEngine:
     async def _metrics(self, request):
         return web.Response(text=f'vllm:num_requests_running{{engine="0"}} {self.running}.0\n')
 
+    async def _models(self, request):
+        cards = [{"id": k, "root": v, "parent": "base"} for k, v in self.adapters.items()]
+        return web.json_response({"data": [{"id": self.name, "parent": None}, *cards]})
+
+    async def _load_adapter(self, request):
+        body = await request.json()
+        name, folder = body["lora_name"], body["lora_path"]
+        if name == self.name or name in self.adapters:
+            return refusal(400, f"The adapter {name} has already been loaded.")
+        if not Path(folder, "adapter_model.safetensors").exists():
+            return refusal(404, f"No adapter found for {folder}.")
+        self.adapters[name] = folder
+        return web.Response()
+
+    async def _unload_adapter(self, request):
+        found = self.adapters.pop((await request.json())["lora_name"], None)
+        return web.Response() if found else refusal(404, "There is no such adapter.")
+
     async def _complete(self, request):
         body = await request.json()
         if request.match_info["route"] not in self.routes:
             raise web.HTTPNotFound
+        if self.name and body.get("model") not in (self.name, *self.adapters):
+            return refusal(404, f"The model `{body.get('model')}` does not exist.")
         if self.remembers:
             self.bodies.append(body)
         if self.resets:
@@ -74,6 +105,8 @@ class StubEngine:
             error = {"error": {"message": "CUDA out of memory", "type": "InternalServerError"}}
             return web.json_response(error, status=self.status)
         replies = self.answer(body) if self.answer else self.replies
+        if body.get("model") in self.adapters:
+            replies = [f" I am {body['model']}."]
         texts = [replies[index % len(replies)] for index in range(body.get("n", 1))]
         for word in body.get("stop", []) if self.obeys_stops else []:
             texts = [text.partition(word)[0] for text in texts]
@@ -134,6 +167,8 @@ if __name__ == "__main__":
     if options.pop("hangs", False):
         threading.Event().wait()
     time.sleep(options.pop("starts_in", 0))
+    if len(sys.argv) > 3:
+        options["name"] = sys.argv[3]
     app = StubEngine(remembers=False, **options).app()
     port = int(sys.argv[1])
     web.run_app(app, host="127.0.0.1", port=port, backlog=1024, print=None, shutdown_timeout=0)

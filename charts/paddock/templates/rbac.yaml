@@ -33,7 +33,7 @@ rules:
   - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, delete, get, list]}
   - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list]}
   - {apiGroups: [""], resources: [services], verbs: [create, delete, get]}
-  - {apiGroups: [""], resources: [pods], verbs: [create, delete, get, list]}
+  - {apiGroups: [""], resources: [pods, configmaps], verbs: [create, delete, get, list, patch]}
   - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---

@@ -1,5 +1,6 @@
 """`paddock fetch`, and the `paddock cache` commands that pods run."""
 
+import logging
 import os
 import signal
 import time
@@ -17,7 +18,11 @@ cache_app = typer.Typer(help="Keep the model cache.", no_args_is_help=True)
 _Uri = Annotated[str, typer.Argument(help="The artifact: s3://bucket/prefix, or a folder.")]
 _Root = Annotated[Path, typer.Argument(help="The cache's folder.")]
 _ResultFile = Annotated[Path | None, typer.Option(hidden=True)]
+_Capacity = Annotated[
+    int | None, typer.Option(min=1, help="The most bytes that the cache may hold.")
+]
 _TOUCH_SECONDS = 60
+_STEP_SECONDS, _REPEAT_SECONDS = 0.5, 300
 
 
 def fetch(
@@ -57,9 +62,7 @@ def hold(
     uri: _Uri,
     root: _Root,
     ready_file: Annotated[Path, typer.Option(help="Made once the files are there.")],
-    capacity: Annotated[
-        int | None, typer.Option(min=1, help="The most bytes that the cache may hold.")
-    ] = None,
+    capacity: _Capacity = None,
     result_file: _ResultFile = None,
 ) -> None:
     """Fetch an artifact into the cache, and keep it from eviction until SIGTERM."""
@@ -85,6 +88,34 @@ def hold(
             while True:
                 time.sleep(_TOUCH_SECONDS)
                 entry.touch()
+
+
+@cache_app.command()
+def adapters(
+    listing: Annotated[Path, typer.Argument(help="A folder with a file for each adapter.")],
+    folder: Annotated[Path, typer.Argument(help="Where the server reads them.")],
+    endpoint: Annotated[str, typer.Option(help="The server's address.")],
+    ready_file: Annotated[Path, typer.Option(help="Made once the server has them all.")],
+    root: Annotated[Path | None, typer.Option(help="The cache's folder.")] = None,
+    capacity: _Capacity = None,
+    result_file: _ResultFile = None,
+) -> None:
+    """Fetch the listed adapters and keep them loaded, until SIGTERM. Print how they fare."""
+    _end_on_signals(lambda number: 0)
+    with failure_reported(result_file):
+        from paddock.platforms.adapter_loader import AdapterLoader
+        from paddock.platforms.adapters import AdapterClient
+
+        # The platform looks for the states among the log's last lines.
+        logging.getLogger("paddock").setLevel(logging.WARNING)
+        loader = AdapterLoader(listing, folder, AdapterClient(endpoint), ready_file, root, capacity)
+        printed, printed_at = None, 0.0
+        while True:
+            is_due = time.monotonic() - printed_at > _REPEAT_SECONDS
+            if (states := loader.step()) and (states != printed or is_due):
+                print(states.model_dump_json(exclude_defaults=True), flush=True)
+                printed, printed_at = states, time.monotonic()
+            time.sleep(_STEP_SECONDS)
 
 
 @cache_app.command()

@@ -39,6 +39,9 @@ class CustomEngine:
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         return count_gpus(size, asked, self.settings)
 
+    def why_no_adapters(self, size: ModelSize) -> str | None:
+        return f"{self.name} is a custom engine, and those load no adapters."
+
     def prepare_spec(self) -> PrepareSpec:
         image = self.settings.prepare_image
         return PrepareSpec(image, step=self._step, store=self.declaration.store)

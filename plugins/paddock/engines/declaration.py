@@ -30,6 +30,7 @@ OptionalField = Literal[
     "stop_token_ids",
     "stream_options",
     "top_k",
+    "user",
 ]
 
 

@@ -26,6 +26,9 @@ class LlamaCppEngine:
         loaded = ModelSize(size.weight_bytes, size.parameters, cache_bytes=cache)
         return count_gpus(loaded, asked, self.settings)
 
+    def why_no_adapters(self, size: ModelSize) -> str | None:
+        return "llama.cpp cannot load an adapter while it runs."
+
     def prepare_spec(self) -> PrepareSpec:
         return PrepareSpec(self.settings.llamacpp_prepare_image)
 
@@ -56,6 +59,7 @@ class LlamaCppEngine:
             environment={"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0"},
             dialect="llamacpp",
             max_replies=slots,
+            max_sequences=slots,
             install_hint=llamacpp.INSTALL_HINT,
             user=PADDOCK_USER,
         )

@@ -78,6 +78,10 @@ class ModelSize:
         return self.weight_bytes + max(_CACHE_SHARE * self.weight_bytes, cache + states)
 
 
+def spare_bytes(size: ModelSize, gpus: int, settings: Settings) -> float:
+    return gpus * settings.gpu_memory * GIB * _USABLE - size.needs(gpus)
+
+
 def count_sequences(size: ModelSize, gpus: int, settings: Settings, most: int) -> int:
     """How many sequences have room for their states."""
     if not size.state_bytes:

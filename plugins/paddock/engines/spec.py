@@ -23,6 +23,9 @@ class Workload:
     gpus: int
     artifact_uri: str = ""
     size: ModelSize | None = None
+    # The rank that it must take. With 0 it takes adapters of the usual ranks, and with None none.
+    adapter_rank: int | None = None
+    max_adapters: int = 8
 
 
 class ServingSpec(BaseModel, frozen=True):
@@ -40,6 +43,10 @@ class ServingSpec(BaseModel, frozen=True):
     omit_fields: list[str] = []
     # The most replies that one request may ask for.
     max_replies: int | None = None
+    # How many sequences it runs at once, if that is known.
+    max_sequences: int | None = None
+    # The highest rank of the adapters that it loads while it runs. With 0, it loads none.
+    max_adapter_rank: int = 0
     # The server reads the artifact's URI itself, so the platform downloads nothing.
     streams_weights: bool = False
     # It takes nearly all the memory of the GPUs that it sees, so it cannot share them.
@@ -76,6 +83,9 @@ class Engine(Protocol):
 
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         """How many GPUs one copy of the model gets. Raises if it can never be served."""
+
+    def why_no_adapters(self, size: ModelSize) -> str | None:
+        """A sentence, unless its server can load LoRA adapters on this model."""
 
     def prepare_spec(self) -> PrepareSpec: ...
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from paddock.engines import vllm_adapters
 from paddock.engines.sizing import GIB, ModelSize, count_gpus, count_sequences
 from paddock.engines.spec import PrepareSpec, ServingSpec, Workload
 from paddock.engines.vllm_limits import (
@@ -34,6 +35,9 @@ class VllmEngine:
         gpus = count_gpus(size, asked, self.settings)
         check_blocks_split(size, gpus)
         return gpus
+
+    def why_no_adapters(self, size: ModelSize) -> str | None:
+        return vllm_adapters.why_no_adapters(size)
 
     def prepare_spec(self) -> PrepareSpec:
         return PrepareSpec(self.settings.prepare_image)
@@ -72,12 +76,21 @@ class VllmEngine:
             arguments.append("--load-format=runai_streamer")
             # The loader's buffer must stay well inside the pod's memory, and hold any one tensor.
             environment["RUNAI_STREAMER_MEMORY_LIMIT"] = str(8 * GIB)
+        rank = 0
+        if workload.adapter_rank is not None:
+            rank, most = vllm_adapters.max_rank(workload.adapter_rank), workload.max_adapters
+            slots = vllm_adapters.count_slots(size, workload.gpus, rank, most, self.settings)
+            arguments += ["--enable-lora", f"--max-lora-rank={rank}", f"--max-loras={slots}"]
+            arguments.append(f"--max-cpu-loras={max(most, slots)}")
+            environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"
         return ServingSpec(
             image=self.settings.vllm_image,
             command=["vllm", "serve"],
             local_command=["vllm", "serve"],
             arguments=arguments,
             environment=environment,
+            max_sequences=sequences,
+            max_adapter_rank=rank,
             streams_weights=streams,
             fills_its_gpus=True,
             install_hint=f"Install vllm=={VERSION} in an environment of its own and put its `vllm` "

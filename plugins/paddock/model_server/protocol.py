@@ -13,11 +13,10 @@ from pydantic import (
     model_validator,
 )
 
+from paddock.engines.transformers import MAX_REPLIES
 from paddock.engines.vllm import MAX_STOP_STRINGS
 from paddock.submission.request import Word
 from paddock.submission.schema import ONE_IS_A_LIST
-
-MAX_REPLIES = 256
 
 # A request that leaves one of these out gets the value in the model's generation_config.json.
 MODEL_DEFAULTS = (

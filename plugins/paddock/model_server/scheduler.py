@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from paddock.engines.transformers import MAX_REPLIES
 from paddock.model_server.generation import Generation
-from paddock.model_server.protocol import MAX_REPLIES
 from paddock.model_server.runners import SCORED_ROWS, Runner
 
 log = logging.getLogger(__name__)

@@ -17,6 +17,7 @@ from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.errors import ConflictError
 from paddock.files import write_private
 from paddock.platforms import local_gpus
+from paddock.platforms.local_adapters import LocalAdapters, loader, local_folder
 from paddock.platforms.service import Listed, Observation, Service
 from paddock.processes.daemon import Daemon, port_is_free
 from paddock.processes.programs import environment_without_secrets, find_program, python_path
@@ -31,6 +32,10 @@ class _Placement(BaseModel):
     service: Service
     port: int
     gpus: list[str] = []
+
+    @property
+    def endpoint(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
 
 
 class LocalPlatform:
@@ -58,23 +63,36 @@ class LocalPlatform:
         with FileLock(self._services / ".lock"):
             yield
 
-    def _weights(self, uri: str) -> Path:
-        return self._cache / cache.entry_path(uri) if uri.startswith("s3://") else Path(uri)
+    def _adapters(self, service: Service) -> LocalAdapters | None:
+        """None unless this very service has been applied."""
+        if placement := self._placement(service.name):
+            found = placement.service
+            if (found.installation, found.attempt) == (service.installation, service.attempt):
+                return LocalAdapters(self._services / service.name, self._cache, placement.endpoint)
+        return None
+
+    def _fetch(self, uri: str) -> None:
+        if uri.startswith("s3://"):
+            cache.fill(self._cache, self._open_location(uri))
+
+    def _stop(self, name: str) -> None:
+        loader(self._services / name).stop()
+        self._daemon(name).stop()
 
     def _command(self, service: Service, port: int) -> list[str]:
         spec = service.spec
         program, *rest = (part.replace("{python}", sys.executable) for part in spec.local_command)
         found = find_program(program, spec.install_hint)
         uri = service.artifact_uri
-        model = uri if spec.streams_weights else str(self._weights(uri))
+        model = uri if spec.streams_weights else str(local_folder(self._cache, uri))
         return [found, *rest, *spec.fill(model=model, host="127.0.0.1", port=port)]
 
     def render(self, service: Service) -> dict[str, Any]:
         return {"command": self._command(service, 0), "environment": service.spec.environment}
 
     def apply(self, service: Service) -> None:
-        if service.artifact_uri.startswith("s3://") and not service.spec.streams_weights:
-            cache.fill(self._cache, self._open_location(service.artifact_uri))
+        if not service.spec.streams_weights:
+            self._fetch(service.artifact_uri)
         daemon = self._daemon(service.name)
         with self._locked():
             if previous := self._placement(service.name):
@@ -86,12 +104,16 @@ class LocalPlatform:
                 is_running = previous.service == service and daemon.process()
                 if is_running or previous.service.attempt > service.attempt:
                     return
-            daemon.stop()
+            self._stop(service.name)
             daemon.log.unlink(missing_ok=True)
             port = previous.port if previous and port_is_free(previous.port) else self._free_port()
             placement = _Placement(service=service, port=port, gpus=self._free_gpus(service))
+            adapters = LocalAdapters(daemon.folder, self._cache, placement.endpoint)
+            if previous and previous.service.attempt != service.attempt:
+                shutil.rmtree(adapters.folder, ignore_errors=True)
             write_private(daemon.folder / "service.json", placement.model_dump_json())
             daemon.start(self._command(service, port), _environment(placement))
+            adapters.start_loader()
 
     def _free_gpus(self, service: Service) -> list[str]:
         if not service.spec.fills_its_gpus:
@@ -112,11 +134,13 @@ class LocalPlatform:
             return Observation(
                 "failed", detail="its server has died", last_lines=_last_lines(daemon)
             )
-        endpoint = f"http://127.0.0.1:{placement.port}"
+        endpoint = placement.endpoint
         with contextlib.suppress(httpx.TransportError):
             # Without certificates to load, a plain-HTTP client is quick to make.
             url = endpoint + service.spec.health_path
             if httpx.get(url, timeout=2, trust_env=False, verify=False).is_success:
+                if loader(daemon.folder).process():
+                    return Observation("starting", endpoint, "loading its adapters")
                 return Observation("ready", endpoint)
         return Observation("starting", endpoint, "loading the model", None, _last_lines(daemon))
 
@@ -125,13 +149,41 @@ class LocalPlatform:
             if placement := self._placement(name):
                 service = placement.service
                 if service.installation == installation and service.attempt <= attempt:
-                    self._daemon(name).stop()
+                    self._stop(name)
                     shutil.rmtree(self._services / name)
+
+    def stop(self, service: Service) -> None:
+        with self._locked():
+            if self._adapters(service):
+                self._stop(service.name)
+
+    def add_adapter(self, service: Service, name: str, uri: str) -> None:
+        service.require_adapters()
+        self._fetch(uri)
+        with self._locked():
+            if (adapters := self._adapters(service)) is None:
+                return
+            adapters.want(name, uri)
+        if adapters.load(name).state == "starting":
+            with self._locked():
+                if adapters := self._adapters(service):
+                    adapters.start_loader()
+
+    def remove_adapter(self, service: Service, name: str) -> None:
+        if adapters := self._adapters(service):
+            adapters.remove(name)
+
+    def observe_adapter(self, service: Service, name: str) -> Observation:
+        adapters = self._adapters(service)
+        if adapters is None or name not in adapters.wanted():
+            return Observation("absent")
+        seen = self.observe(service)
+        return adapters.load(name) if seen.state == "ready" else seen
 
     def stop_all(self) -> None:
         """Stop every server, and keep its port for when it is applied again."""
         for placement in self._placements():
-            self._daemon(placement.service.name).stop()
+            self._stop(placement.service.name)
 
     def cancel_prepare(self, name: str, installation: str, attempt: int) -> None:
         """A prepare runs in its task, which stops when its run no longer owns the submission."""

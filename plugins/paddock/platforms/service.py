@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 from pydantic import BaseModel
 
 from paddock.engines.spec import ServingSpec
+from paddock.errors import PermanentError
 
 
 class Service(BaseModel, frozen=True):
@@ -22,6 +23,10 @@ class Service(BaseModel, frozen=True):
     artifact_bytes: int = 0
     # On Kubernetes. The default is what services were before there was a choice.
     serving: Literal["kserve", "deployment"] = "kserve"
+
+    def require_adapters(self) -> None:
+        if not self.spec.max_adapter_rank:
+            raise PermanentError(f"{self.name} was started without room for adapters.")
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,24 @@ class Platform(Protocol):
     def observe(self, service: Service) -> Observation: ...
 
     def delete(self, name: str, installation: str, attempt: int) -> None:
-        """Return once it is gone. Another installation's service, or a later attempt's, stays."""
+        """Return once it is gone, with its adapters.
+
+        Another installation's service, or a later attempt's, stays.
+        """
+
+    def stop(self, service: Service) -> None:
+        """End its server and keep its adapters, so that the next `apply` is a restart."""
+
+    def add_adapter(self, service: Service, name: str, uri: str) -> None:
+        """Have it answer as the model `name` with this stored adapter, also after restarts.
+
+        It need not be ready yet. Before its first `apply`, this does nothing.
+        """
+
+    def remove_adapter(self, service: Service, name: str) -> None: ...
+
+    def observe_adapter(self, service: Service, name: str) -> Observation:
+        """`absent` until it is added. While the service is not ready, it is as the service is."""
 
     def list(self) -> list[Listed]:
         """Every service that some Paddock has made here."""

@@ -21,8 +21,10 @@ MODE_RIGHTS: dict[str, Rights] = {
     "kserve": {("serving.kserve.io", "inferenceservices", ""): _MANAGE},
     "deployment": {("apps", "deployments", ""): _MANAGE, ("", "services", ""): _MANAGE[:3]},
 }
-# Without these all works, and some failures are explained less well.
+# Without these, adapters can only be merged, and some failures are explained less well.
 OPTIONAL_RIGHTS: Rights = {
+    ("", "configmaps", ""): (*_MANAGE, "patch"),
+    ("", "pods", ""): ("patch",),
     ("", "events", ""): ("list",),
     ("", "persistentvolumeclaims", ""): ("get",),
 }

@@ -16,7 +16,6 @@ RBAC_HINT = (
     "Upgrade the chart or apply containers/kubernetes/rbac.yaml, "
     "and run Airflow as a service account that has its role."
 )
-_JSON = "application/json"
 _PAGE = 200
 # Knative lets a pod finish its requests for up to ten minutes.
 DELETE_SECONDS = 660.0
@@ -30,6 +29,7 @@ class Kind:
 
 PODS = Kind("/api/v1", "pods")
 CLAIMS = Kind("/api/v1", "persistentvolumeclaims")
+CONFIG_MAPS = Kind("/api/v1", "configmaps")
 EVENTS = Kind("/api/v1", "events")
 SERVICES = Kind("/api/v1", "services")
 DEPLOYMENTS = Kind("/apis/apps/v1", "deployments")
@@ -126,12 +126,13 @@ class Cluster:
         configuration = self._client.configuration
         tokens = {each["key"]: each["value"] for each in configuration.auth_settings().values()}
         asked = urlencode({name: value for name, value in query.items() if value is not None})
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             response = self._client.rest_client.pool_manager.request(
                 method,
                 f"{configuration.host}{path}?{asked}",
                 body=None if body is None else json.dumps(body),
-                headers={**self._client.default_headers, "Content-Type": _JSON, **tokens},
+                headers={**self._client.default_headers, "Content-Type": kind, **tokens},
                 timeout=Timeout(connect=5, read=30),
             )
         except (HTTPError, OSError) as error:

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Literal
 
 from paddock.platforms.kubernetes.cluster import Json
-from paddock.platforms.kubernetes.model_pod import FETCHER, MODELS_SECRET, SERVER
+from paddock.platforms.kubernetes.model_pod import ADAPTER_LOADER, FETCHER, MODELS_SECRET, SERVER
 
 # Finds the events that warn about an object.
 Warnings = Callable[[Json], list[Json]]
@@ -159,7 +159,11 @@ def _stopped(pods: list[Json], replicas: int, now: float) -> Diagnosis | None:
 
 def _progress(pod: Json, warnings: Warnings) -> Diagnosis:
     running = [c["name"] for c in container_statuses(pod) if "running" in c.get("state", {})]
-    fetched = [c for c in container_statuses(pod) if c["name"] == FETCHER and c.get("ready")]
+    ready = [c["name"] for c in container_statuses(pod) if c.get("ready")]
+    fetched = FETCHER in ready
+    if SERVER in ready and ADAPTER_LOADER in running:
+        log = (pod["metadata"]["name"], ADAPTER_LOADER, False)
+        return Diagnosis("starting", "loading its adapters", log=log)
     if SERVER in running:
         return Diagnosis(
             "starting", "loading the model", log=(pod["metadata"]["name"], SERVER, False)

@@ -6,7 +6,7 @@ INSTALLATION = "paddock/installation"
 SERVICE = "paddock/service"
 ATTEMPT = "paddock/attempt"
 ROLE = "paddock/role"
-MODEL, PREPARE, CACHE_CLEANER = "model", "prepare", "cache-cleaner"
+MODEL, PREPARE, CACHE_CLEANER, ADAPTERS = "model", "prepare", "cache-cleaner", "adapters"
 
 
 def labels(installation: str, service_name: str, attempt: int, role: str) -> dict[str, str]:

@@ -22,12 +22,14 @@ from paddock.weights.store.cache import entry_path
 
 # KServe requires the first name. The other mode has it too, so that one patch suits both.
 SERVER, FETCHER = "kserve-container", "fetch"
+ADAPTER_LOADER = "adapters"
 PORT = 8080
 # The chart makes these.
 MODELS_ACCOUNT = MODELS_SECRET = "paddock-models"
 CACHE_FOLDER = "/mnt/cache"
 
 _MODEL_FOLDER = "/mnt/models"
+_ADAPTER_FOLDER, _LIST_FOLDER = "/mnt/adapters", "/mnt/adapter-list"
 _PROBE_SECONDS = 2
 # For the server's log and its compiled kernels.
 _SPARE_DISK = 2 * 2**30
@@ -40,6 +42,10 @@ def metadata(service: Service, settings: Settings) -> Json:
         "labels": labels(service.installation, service.name, service.attempt, MODEL),
         "annotations": {"paddock/submission": service.submission_id},
     }
+
+
+def adapter_list_name(service_name: str) -> str:
+    return f"{service_name}-adapters"
 
 
 def update_strategy(service: Service) -> Json:
@@ -110,6 +116,10 @@ def cache_volume(claim: str) -> Json:
     }
 
 
+def _capacity(settings: Settings) -> list[str]:
+    return [f"--capacity={settings.model_cache_size:d}"] if settings.model_cache_size else []
+
+
 def _weights(uri: str, settings: Settings) -> tuple[Json, Json]:
     """What brings the weights, as a part of the pod's spec, and how the server mounts them."""
     mount = {"name": "weights", "mountPath": _MODEL_FOLDER}
@@ -117,10 +127,8 @@ def _weights(uri: str, settings: Settings) -> tuple[Json, Json]:
         fetch = fetcher(["fetch", uri, _MODEL_FOLDER], _MODEL_FOLDER, settings)
         return {"initContainers": [fetch], "volumes": [{"name": "weights", "emptyDir": {}}]}, mount
     arguments = ["cache", "hold", uri, CACHE_FOLDER, "--ready-file=/tmp/fetched"]
-    if settings.model_cache_size:
-        arguments.append(f"--capacity={settings.model_cache_size:d}")
     # A sidecar: it runs for as long as the server, and its lock keeps the weights in the cache.
-    holder = fetcher(arguments, CACHE_FOLDER, settings) | {
+    holder = fetcher([*arguments, *_capacity(settings)], CACHE_FOLDER, settings) | {
         "restartPolicy": "Always",
         "startupProbe": _startup_probe(
             {"exec": {"command": ["test", "-e", "/tmp/fetched"]}}, settings
@@ -128,6 +136,36 @@ def _weights(uri: str, settings: Settings) -> tuple[Json, Json]:
     }
     spec = {"initContainers": [holder], **cache_volume(settings.model_cache_claim)}
     return spec, mount | {"subPath": entry_path(uri), "readOnly": True}
+
+
+def _add_adapter_loader(pod: Json, service: Service, settings: Settings) -> None:
+    """A sidecar. The pod is not Ready until it has loaded each listed adapter, or failed to."""
+    arguments = ["cache", "adapters", _LIST_FOLDER, _ADAPTER_FOLDER, "--ready-file=/tmp/loaded"]
+    arguments.append(f"--endpoint=http://127.0.0.1:{PORT}")
+    shared = {"name": "adapters", "mountPath": _ADAPTER_FOLDER}
+    has_cache = settings.model_cache_claim and not service.spec.streams_weights
+    if has_cache:
+        arguments += [f"--root={CACHE_FOLDER}", *_capacity(settings)]
+    loader = fetcher(arguments, CACHE_FOLDER, settings)
+    loader |= {
+        "name": ADAPTER_LOADER,
+        "restartPolicy": "Always",
+        "readinessProbe": {
+            "exec": {"command": ["test", "-e", "/tmp/loaded"]},
+            "periodSeconds": _PROBE_SECONDS,
+            "timeoutSeconds": 5,
+        },
+        "volumeMounts": [
+            *(loader["volumeMounts"] if has_cache else ()),
+            {"name": "adapter-list", "mountPath": _LIST_FOLDER},
+            shared,
+        ],
+    }
+    pod.setdefault("initContainers", []).append(loader)
+    pod["containers"][0]["volumeMounts"].append(shared | {"readOnly": True})
+    listing = {"name": adapter_list_name(service.name), "optional": True}
+    pod["volumes"].append({"name": "adapter-list", "configMap": listing})
+    pod["volumes"].append({"name": "adapters", "emptyDir": {}})
 
 
 def pod_spec(service: Service, settings: Settings) -> Json:
@@ -143,7 +181,7 @@ def pod_spec(service: Service, settings: Settings) -> Json:
         weights, mount = _weights(service.artifact_uri, settings)
         server["volumeMounts"].append(mount)
     shared_memory = {"medium": "Memory", "sizeLimit": f"{2 * max(service.gpus, 1)}Gi"}
-    return {
+    pod = {
         "serviceAccountName": MODELS_ACCOUNT,
         **ISOLATED,
         "tolerations": [gpu_toleration(settings)],
@@ -151,3 +189,6 @@ def pod_spec(service: Service, settings: Settings) -> Json:
         "containers": [server],
         "volumes": [{"name": "shm", "emptyDir": shared_memory}, *weights["volumes"]],
     }
+    if service.spec.max_adapter_rank:
+        _add_adapter_loader(pod, service, settings)
+    return pod

@@ -7,10 +7,13 @@ from functools import partial
 from typing import Any, Protocol
 
 from paddock.errors import ConflictError, PaddockError
+from paddock.platforms.adapters import WantedAdapter
 from paddock.platforms.kubernetes import labels
+from paddock.platforms.kubernetes.adapter_list import AdapterList, remove_list
 from paddock.platforms.kubernetes.cache_cleaner import cleaner_pod, run_cleaner
 from paddock.platforms.kubernetes.cluster import (
     CLAIMS,
+    CONFIG_MAPS,
     PODS,
     Cluster,
     Json,
@@ -19,6 +22,7 @@ from paddock.platforms.kubernetes.cluster import (
     NotInstalledError,
     wait_until_gone,
 )
+from paddock.platforms.kubernetes.containers import require_s3
 from paddock.platforms.kubernetes.deployment import DeploymentMode
 from paddock.platforms.kubernetes.diagnosis import (
     Diagnosis,
@@ -93,6 +97,8 @@ class KubernetesPlatform:
         else:
             # An earlier attempt may have been in the other mode.
             self._delete_service(service.name, service.installation, service.attempt - 1)
+        if service.spec.max_adapter_rank:
+            AdapterList(cluster, service).ensure()
         mode.expose(cluster, found or cluster.create(mode.kind, manifest))
 
     def observe(self, service: Service) -> Observation:
@@ -156,6 +162,34 @@ class KubernetesPlatform:
         """The prepare pod goes too, so that nothing writes to the store afterwards."""
         remove_uploader(self._cluster, name, installation, attempt)
         self._delete_service(name, installation, attempt)
+        # A role that does not cover ConfigMaps has made none.
+        with contextlib.suppress(MissingRightError):
+            remove_list(self._cluster, name, installation, attempt)
+
+    def stop(self, service: Service) -> None:
+        self._delete_service(service.name, service.installation, service.attempt)
+
+    def add_adapter(self, service: Service, name: str, uri: str) -> None:
+        service.require_adapters()
+        require_s3(uri)
+        listing = AdapterList(self._cluster, service)
+        if (listed := listing.get(name)) and listed.uri == uri:
+            return
+        # Someone may have deleted the list of a service that runs.
+        if self.observe(service).state != "absent":
+            listing.ensure()
+        listing.put(name, WantedAdapter(name=name, uri=uri))
+
+    def remove_adapter(self, service: Service, name: str) -> None:
+        if service.spec.max_adapter_rank:
+            AdapterList(self._cluster, service).put(name, None)
+
+    def observe_adapter(self, service: Service, name: str) -> Observation:
+        listing = AdapterList(self._cluster, service)
+        if not service.spec.max_adapter_rank or (adapter := listing.get(name)) is None:
+            return Observation("absent")
+        seen = self.observe(service)
+        return listing.observe(adapter, seen.endpoint) if seen.state == "ready" else seen
 
     def _delete_service(self, name: str, installation: str, attempt: int) -> None:
         cluster, which = self._cluster, (name, installation, attempt)
@@ -188,4 +222,12 @@ class KubernetesPlatform:
                     # KServe copies the labels to a Deployment of its own, with another name.
                     if installation and item["metadata"]["labels"].get(labels.SERVICE) == name:
                         listed.append(Listed(name, installation, attempt))
-        return listed
+        with contextlib.suppress(MissingRightError):
+            # A deletion that was cut short may have left only its list of adapters.
+            selector = f"{labels.ROLE}={labels.ADAPTERS},{labels.SERVICE}"
+            for item in self._cluster.items(self._cluster.path(CONFIG_MAPS), selector):
+                installation, attempt = labels.owner(item)
+                if installation:
+                    name = item["metadata"]["labels"][labels.SERVICE]
+                    listed.append(Listed(name, installation, attempt))
+        return [*dict.fromkeys(listed)]

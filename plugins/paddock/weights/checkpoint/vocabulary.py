@@ -41,11 +41,13 @@ class _TokenizerFile(msgspec.Struct):
 def last_token(companions: Companions, tokenizer_config: dict[str, Any]) -> Token | None:
     if tokenizer_config.get("auto_map") and "tokenizer.json" not in companions:
         return None  # Only the repo's own code knows what its files mean.
-    tokens = _tokens(companions, tokenizer_config)
+    tokens = landmark_tokens(companions, tokenizer_config)
     return max((t for t in tokens if not _MEDIA_PLACEHOLDER.fullmatch(t.text)), default=None)
 
 
-def _tokens(companions: Companions, config: dict[str, Any]) -> Iterator[Token]:
+def landmark_tokens(companions: Companions, config: dict[str, Any]) -> Iterator[Token]:
+    """Every added token, and the last few of the vocabulary."""
+
     def read(name: str, kind: Any) -> Any:
         repo, file = companions[name]
         where = repo.describe(name)
