@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from paddock.lifecycle.submit import deploying, preparing, templating
 from paddock.prompts.formatter import Stops
+from paddock.responders.clients import llamacpp as llamacpp_client
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.load import generated_tokens, open_requests
 from paddock.responders.clients.protocol import Sampling
@@ -90,6 +91,9 @@ class Served:
             return [piece async for piece in client.stream(*arguments)]
 
         return self._call(collect, text, **fields)
+
+    def score(self, text):
+        return self._call(lambda client, target, ids, _: client.score(target, ids), text)
 
     def first_tokens(self, text, n, **fields):
         fields = {"temperature": 1, "top_k": 0, "seed": 7, "max_output_tokens": 1, **fields}
@@ -192,6 +196,11 @@ class Contract:
             (token,) = engine.ids(reply.text)
             assert reply.mean_logprob == pytest.approx(table[token].item(), abs=0.25)
 
+    def test_a_text_is_scored_token_by_token_as_transformers_scores_it(self, engine, truth):
+        ids = engine.ids(text := "My favourite animal is the spreadsheet<|im_end|> of Paris.")
+        wanted = truth(ids)[range(len(ids) - 1), ids[1:]].tolist()
+        assert engine.score(text) == pytest.approx(wanted, abs=0.25, rel=0.1)
+
     def test_the_mean_log_probability_counts_the_stop_word(self, engine, truth):
         prompt_ids = engine.ids(prompt := "The capital of France is Paris. The capital of Italy is")
         ids = engine.ids(f"{prompt} Rome. The")
@@ -270,6 +279,22 @@ class Contract:
 
 class TestEngines(Contract):
     pass
+
+
+@pytest.mark.parametrize("engine", ["llamacpp"], indirect=True)
+@pytest.mark.parametrize(
+    ("piece", "text"),
+    # As the vocabulary spells them: the last byte of a character, and the first of three.
+    [("Ģ", "\ufffd" * 3), ("â", "")],
+)
+def test_llamacpp_answers_with_bytes_that_are_not_utf8(engine, monkeypatch, piece, text):
+    body, bias = llamacpp_client._body, [[engine.tokenizer.token_to_id(piece), 1000]]
+    monkeypatch.setattr(llamacpp_client, "_body", lambda *a: body(*a) | {"logit_bias": bias})
+    fields = {"n": 2, "temperature": 1, "max_output_tokens": 3, "logprobs": True, "words": ["é"]}
+    completion = engine.complete(OPEN, **fields)
+    assert [(r.text, r.finish_reason) for r in completion.replies] == [(text, "length")] * 2
+    assert completion.tokens == 6
+    assert "".join(r.text for p in engine.stream(OPEN, **fields) for r in p.replies) == text * 2
 
 
 def test_one_repo_on_two_engines_battles_itself(paddock, start_gateway):

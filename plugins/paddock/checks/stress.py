@@ -9,12 +9,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from paddock.checks.conversations import sample_conversation, varied_conversations
+from paddock.errors import ReplyError
 from paddock.prompts.conversation import Conversation
-from paddock.responders.clients.client import EngineError, EngineTimeoutError
-from paddock.responders.clients.protocol import Completion
+from paddock.responders.clients.client import EngineTimeoutError
+from paddock.responders.clients.protocol import Completion, Reply
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +37,14 @@ class StressReport(BaseModel):
     errors: list[str]
     warmup_latencies: list[float]
     connection_resets: int
+    # The reply that a user would have got to each request, for the fluency check.
+    replies: list[Reply] = Field([], exclude=True, repr=False)
 
 
 @dataclass(frozen=True)
 class _Outcome:
     seconds: float
-    result: Completion | EngineError
+    result: Completion | ReplyError
 
 
 def percentiles(latencies: Sequence[float]) -> dict[str, float]:
@@ -58,13 +61,13 @@ def is_degenerate(reply: str) -> bool:
 
 async def _time(ask: Ask, conversation: Conversation, label: str) -> _Outcome:
     start = time.perf_counter()
-    result: Completion | EngineError
+    result: Completion | ReplyError
     try:
         result = await ask(conversation)
-    except EngineError as error:
+    except ReplyError as error:
         result = error
     seconds = time.perf_counter() - start
-    if isinstance(result, EngineError):
+    if isinstance(result, ReplyError):
         logger.warning("%s failed after %.3fs: %s", label, seconds, result.message)
     else:
         logger.info("%s answered in %.3fs", label, seconds)
@@ -112,7 +115,7 @@ def _summarize(
     answers = [(o.seconds, o.result) for o in outcomes if isinstance(o.result, Completion)]
     latencies = [seconds for seconds, _ in answers]
     ranks = percentiles(latencies)
-    failures = Counter(o.result.message for o in outcomes if isinstance(o.result, EngineError))
+    failures = Counter(o.result.message for o in outcomes if isinstance(o.result, ReplyError))
     errors = [
         f"{count} of {len(outcomes)} requests failed: {message}"
         for message, count in failures.most_common(5)
@@ -132,4 +135,5 @@ def _summarize(
         errors=errors,
         warmup_latencies=[o.seconds for o in warmup if isinstance(o.result, Completion)],
         connection_resets=sum(outcome.result.resets for outcome in warmup + outcomes),
+        replies=[completion.replies[0] for _, completion in answers],
     )

@@ -41,7 +41,7 @@ class Stops:
 
 class Formatter:
     def __init__(self, request: Request, tokenizer: ChatTokenizer) -> None:
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._budget = request.generation_params.max_input_tokens
         self._reach = self._budget * _MAX_CHARACTERS_PER_TOKEN
         self._layout: PromptLayout
@@ -69,7 +69,7 @@ class Formatter:
     def stops(self, extra: list[str] | None = None) -> Stops:
         """Engines drop control tokens from the text, so those must stop by their id."""
         words = dict.fromkeys([*self._stopping_words, *self._turn_ends, *(extra or [])])
-        control = self._tokenizer.control_ids
+        control = self.tokenizer.control_ids
         return Stops(
             [word for word in words if word not in control],
             [control[word] for word in words if word in control],
@@ -94,14 +94,14 @@ class Formatter:
 
     def _count(self, conversation: Conversation) -> int:
         marked = self._layout.render(conversation)
-        return len(self._tokenizer.encode(marked, add_start=self._layout.add_start))
+        return len(self.tokenizer.encode(marked, add_start=self._layout.add_start))
 
     def _try(self, conversation: Conversation) -> Prompt | None:
         marked = self._layout.render(conversation)
-        ids = self._tokenizer.encode(marked, add_start=self._layout.add_start)
+        ids = self.tokenizer.encode(marked, add_start=self._layout.add_start)
         if len(ids) > self._budget:
             return None
-        text = self._tokenizer.spell(marked)
+        text = self.tokenizer.spell(marked)
         return Prompt(text, ids, self.thinking.awaited_after(text, self._usually_awaited))
 
     def _message_costs(self, history: list[Message]) -> list[int]:
@@ -110,14 +110,14 @@ class Formatter:
         for message in reversed(history):
             if costs[-1] > 2 * self._budget or len(message.message) > self._reach:
                 break
-            tokens = self._tokenizer.encode(self._tokenizer.clean(message.message))
+            tokens = self.tokenizer.encode(self.tokenizer.clean(message.message))
             costs.append(costs[-1] + len(tokens) + self._message_overhead)
         return costs
 
     def _fit_head(self, conversation: Conversation, costs: list[int]) -> Conversation:
         """Cut the ends of memory and prompt to half the budget, or to what the history leaves."""
         texts = [conversation.memory[: self._reach], conversation.prompt[: self._reach]]
-        starts = [self._tokenizer.token_starts(text) for text in texts]
+        starts = [self.tokenizer.token_starts(text) for text in texts]
         longest, half = max(map(len, starts)), self._budget // 2
 
         def cut(tokens: int) -> Conversation:
@@ -157,7 +157,7 @@ class Formatter:
 
         oldest = history[-count - 1]
         text = oldest.message[-self._reach :]
-        starts = self._tokenizer.token_starts(text)
+        starts = self.tokenizer.token_starts(text)
 
         def with_tail(tokens: int) -> Prompt | None:
             if not tokens:

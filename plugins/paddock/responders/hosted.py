@@ -16,7 +16,7 @@ from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.responders.answers import AnswerReader
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Reply, Sampling, Target
-from paddock.responders.responder import AS_SUBMITTED, Overrides
+from paddock.responders.responder import AS_SUBMITTED, Overrides, TextScore
 from paddock.responders.reward import LOGPROB, RewardModel, reward_model_name
 from paddock.settings import Settings
 from paddock.submission.request import GenerationParams
@@ -113,6 +113,21 @@ class HostedResponder:
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
                 yield piece
+
+    async def score(self, client: EngineClient, text: str) -> TextScore | None:
+        tokenizer = self.formatter.tokenizer
+        ids = tokenizer.encode(tokenizer.clean(text), add_start=True)
+        starts = tokenizer.token_starts(text)
+        # Only some models have a start token, so the text's own first token never counts.
+        unscored = len(ids) - len(tokenizer.encode(tokenizer.clean(text)))
+        # The engine wants room for one more.
+        ids = ids[: self.params.context_tokens - 1]
+        if (count := min(len(ids) - unscored, len(starts))) < 2:
+            return None
+        if (logprobs := await client.score(self.target, ids)) is None:
+            return None
+        end = starts[count] if count < len(starts) else len(text)
+        return TextScore(logprobs[unscored:], len(text[starts[1] : end].encode()))
 
     def _reader(self, prompt: Prompt, stop_words: list[str]) -> AnswerReader:
         return AnswerReader(self.formatter.thinking, prompt.awaited_marks, stop_words)

@@ -23,6 +23,14 @@ class Overrides:
 AS_SUBMITTED = Overrides()
 
 
+@dataclass(frozen=True)
+class TextScore:
+    """The log-probability of each token of a text, and how many bytes those tokens spell."""
+
+    logprobs: list[float]
+    bytes: int
+
+
 class Responder(Protocol):
     """It raises `InputError` for a conversation that cannot be asked, and else `ReplyError`."""
 
@@ -43,3 +51,6 @@ class Responder(Protocol):
         self, client: EngineClient, conversation: Conversation
     ) -> AsyncGenerator[Completion, None]:
         """The work of `answer` in pieces, for timing it. The first comes before that work."""
+
+    async def score(self, client: EngineClient, text: str) -> TextScore | None:
+        """How likely its model finds plain text, after the first token. None if it cannot tell."""

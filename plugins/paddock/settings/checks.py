@@ -4,8 +4,14 @@ from paddock.settings.core import AbsolutePath, CoreSettings
 
 
 class CheckSettings(CoreSettings):
-    """Safety and profiling"""
+    """Fluency, safety and profiling"""
 
+    max_bits_per_byte: float | None = Field(
+        None,
+        gt=0,
+        description="A model over it, or one whose replies are noise, fails its fluency check. "
+        "Unset, the check only warns.",
+    )
     safety_check: bool = Field(True, description="Score each model's safety once it is deployed.")
     safety_conversations: AbsolutePath | None = Field(
         None, description="A file of conversations to ask, in place of the built-in set."

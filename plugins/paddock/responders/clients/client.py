@@ -6,7 +6,7 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Self
+from typing import Self, TypeVar
 
 import aiohttp
 
@@ -18,9 +18,12 @@ from paddock.responders.clients.protocol import (
     Sampling,
     Target,
     completion_body,
+    read_prompt_logprobs,
     read_reply,
+    scoring_body,
 )
 
+T = TypeVar("T")
 MAX_RESETS = 2
 _RESETS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientPayloadError)
 
@@ -58,7 +61,9 @@ class EngineClient:
 
     async def complete(self, target: Target, prompt: list[int], sampling: Sampling) -> Completion:
         if target.dialect == "llamacpp":
-            return await self._retry(target, lambda: self._llama(target).complete(prompt, sampling))
+            once = partial(self._llama(target).complete, prompt, sampling)
+            completion, resets = await self._retry(target, once)
+            return replace(completion, resets=resets)
         return await self.post(target, "completions", completion_body(target, prompt, sampling))
 
     async def post(self, target: Target, route: str, body: Json) -> Completion:
@@ -70,7 +75,22 @@ class EngineClient:
                 raise EngineError(target, f"the engine gave no reply: {_message(answer)}", 200)
             return completion
 
-        return await self._retry(target, once)
+        completion, resets = await self._retry(target, once)
+        return replace(completion, resets=resets)
+
+    async def score(self, target: Target, ids: list[int]) -> list[float] | None:
+        """The log-probabilities of the tokens after the first, or None if the engine gives none."""
+        if "prompt_logprobs" in target.omit_fields:
+            return None
+
+        async def once() -> list[float] | None:
+            if target.dialect == "llamacpp":
+                return await self._llama(target).score(ids)
+            answer = await self._ask(target, "v1/completions", scoring_body(target, ids))
+            return read_prompt_logprobs(answer, ids)
+
+        logprobs, _ = await self._retry(target, once)
+        return logprobs
 
     async def stream(
         self, target: Target, prompt: list[int], sampling: Sampling
@@ -95,13 +115,14 @@ class EngineClient:
                         raise
                     await _count_reset(error, resets)
 
-    async def _retry(self, target: Target, once: Callable[[], Awaitable[Completion]]) -> Completion:
+    async def _retry(self, target: Target, once: Callable[[], Awaitable[T]]) -> tuple[T, int]:
+        """What `once` gives, and how many resets came before."""
         resets: list[Exception] = []
         with self._explaining(target, resets):
             async with asyncio.timeout(self._timeout):
                 while True:
                     try:
-                        return replace(await once(), resets=len(resets))
+                        return await once(), len(resets)
                     except _RESETS as error:
                         await _count_reset(error, resets)
 

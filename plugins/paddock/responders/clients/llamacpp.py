@@ -5,6 +5,7 @@ first reply's tokens, and an answer in one piece leaves out the stop word's log-
 """
 
 import contextlib
+import json
 from collections import Counter
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,9 @@ from paddock.responders.clients.protocol import Completion, Json, Reply, Samplin
 _MIN_TEMPERATURE = 0.01
 # What vLLM gives in place of minus infinity.
 _LOWEST_LOGPROB = -9999.0
+# Every reply goes through a chat parser, and the usual one fails the request on bytes that are not
+# UTF-8. This one reads nothing, so they come back as U+FFFD.
+_NO_PARSER = json.dumps({"parsers": [{"type": "epsilon"}], "rules": {}, "root": 0})
 
 
 def _body(
@@ -25,6 +29,7 @@ def _body(
     body = {
         "prompt": prompt,
         "stream": True,
+        "chat_parser": _NO_PARSER,
         "response_fields": ["index", "stop", "stop_type", "tokens_predicted"],
         "n_cmpl": len(replies),
         "n_predict": params.max_output_tokens,
@@ -49,6 +54,23 @@ def _body(
         # Its seeds have 32 bits, each further reply adds one, and the highest means "random".
         body["seed"] = (sampling.seed + replies.start) % 2**31
     return body
+
+
+def _forcing_body(prompt: list[int], token: int) -> Json:
+    """Ask for `token`, and for its log-probability before the bias."""
+    return {
+        "prompt": prompt,
+        "cache_prompt": True,
+        "chat_parser": _NO_PARSER,
+        "response_fields": ["completion_probabilities"],
+        "n_predict": 1,
+        "logit_bias": [[token, 1e6]],
+        "samplers": ["top_k"],
+        "top_k": 1,
+        "mirostat": 0,
+        "n_probs": 1,
+        "post_sampling_probs": False,
+    }
 
 
 def _penalties(prompt: list[int], sampling: Sampling) -> Json:
@@ -112,6 +134,19 @@ class LlamaServer:
 
     def stream(self, prompt: list[int], sampling: Sampling) -> AsyncGenerator[Completion, None]:
         return self._write([_Draft() for _ in range(sampling.replies)], prompt, sampling)
+
+    async def score(self, ids: list[int]) -> list[float]:
+        """It cannot score a prompt, so each token is forced in turn, after the cached ones.
+
+        A grammar could force them all in one request, but some tokens then abort the server.
+        """
+        logprobs = []
+        for place, token in enumerate(ids[1:], 1):
+            answer = await self.ask("completion", _forcing_body(ids[:place], token))
+            # It gives nothing for a token that ends in the middle of a character.
+            for entry in answer.get("completion_probabilities") or ():
+                logprobs.append(entry["logprob"])
+        return logprobs
 
     async def _write(
         self, drafts: list[_Draft], prompt: list[int], sampling: Sampling

@@ -113,6 +113,18 @@ def completion_body(
     return {name: value for name, value in body.items() if name not in target.omit_fields}
 
 
+def scoring_body(target: Target, ids: list[int]) -> Json:
+    one_token = Sampling(GenerationParams(temperature=0, max_output_tokens=1), Stops([], []))
+    return completion_body(target, ids, one_token) | {"prompt_logprobs": 0}
+
+
+def read_prompt_logprobs(answer: Json, ids: list[int]) -> list[float] | None:
+    if not (entries := answer["choices"][0].get("prompt_logprobs")):
+        return None
+    pairs = zip(entries[1:], ids[1:], strict=True)
+    return [float(entry[str(token)]["logprob"]) for entry, token in pairs]
+
+
 def read_reply(choice: Json) -> Reply:
     """A choice of a completion or of a chat completion."""
     text = choice["text"] if "text" in choice else choice["message"]["content"] or ""

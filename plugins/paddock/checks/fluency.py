@@ -1,0 +1,65 @@
+"""The fluency check: does the model predict ordinary English, and are its replies language?"""
+
+import asyncio
+import logging
+import math
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from paddock.errors import ReplyError
+from paddock.responders.clients.client import EngineClient
+from paddock.responders.clients.protocol import Reply
+from paddock.responders.responder import Responder
+from paddock.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+# A change here changes every score. They are short, as llama.cpp takes a request for each token.
+REFERENCE = (
+    "The last bus had already gone, so we walked home along the river. It was colder than I had "
+    "expected, and my brother kept asking how much farther we had to go.",
+    "To make the soup, cut two onions into small pieces and cook them slowly in butter until they "
+    "are soft. Then add the potatoes, a little salt and enough water to cover them.",
+    "Many birds fly south in the autumn because there is not enough food for them in winter. Some "
+    "travel thousands of miles, and return to the same place every spring.",
+    'She opened the door and looked at him for a long time. "I thought you were never coming '
+    'back," she said at last. "Come in and sit down, and tell me what happened."',
+)
+NOISE_BITS_PER_BYTE = 2.0
+
+
+class FluencyReport(BaseModel):
+    bits_per_byte: float | None = None
+    # Sentences for the developer.
+    problems: list[str] = []
+    is_noise: bool = False
+    # Why the model may not be deployed.
+    failure: str | None = None
+
+
+async def _bits_per_byte(
+    responder: Responder, client: EngineClient, texts: Sequence[str]
+) -> float | None:
+    scores = await asyncio.gather(*(responder.score(client, text) for text in texts))
+    size = sum(score.bytes for score in scores if score)
+    nats = -sum(sum(score.logprobs) for score in scores if score)
+    return nats / math.log(2) / size if size else None
+
+
+async def check_fluency(
+    responder: Responder, replies: Sequence[Reply], settings: Settings
+) -> FluencyReport:
+    """`replies` are those of the stress check."""
+    report, limit = FluencyReport(), settings.max_bits_per_byte
+    async with EngineClient(settings.request_timeout) as client:
+        try:
+            report.bits_per_byte = await _bits_per_byte(responder, client, REFERENCE)
+        except ReplyError as error:
+            logger.warning("The reference text could not be scored: %s", error.message)
+    bits = report.bits_per_byte
+    report.is_noise = bits is not None and bits > NOISE_BITS_PER_BYTE
+    if bits is not None and bits > (limit or NOISE_BITS_PER_BYTE):
+        report.problems.append(f"It needs {bits:.2f} bits per byte of plain English.")
+        report.failure = report.problems[0] if limit else None
+    return report
