@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
+from rich.console import Group
 from rich.filesize import decimal
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -43,11 +44,12 @@ def poll(
         time.sleep(_POLL_SECONDS)
 
 
-def _stages(record: Json, spinner: Spinner) -> Table:
+def _stages(record: Json, spinner: Spinner) -> Table | Group:
     from paddock.lifecycle.stages import STAGES
 
     table = Table.grid(padding=(0, 2))
     is_queued = record["stage"] == "queued"
+    is_shown = record["stage"] in STAGES and record["stage"] not in record["stage_seconds"]
     for stage in STAGES:
         if (seconds := record["stage_seconds"].get(stage)) is not None:
             table.add_row(Text("✓", "green"), stage, f"{seconds:.1f} s")
@@ -65,6 +67,8 @@ def _stages(record: Json, spinner: Spinner) -> Table:
         else:
             is_running = stage == record["stage"]
             table.add_row(spinner if is_running else "", Text(stage, "" if is_running else "dim"))
+    if (cause := record.get("waiting_for")) and not is_shown:
+        return Group(table, Text(f"Waiting: {cause}"))
     return table
 
 
@@ -77,9 +81,15 @@ def watch(client: GatewayClient, submission_id: str) -> Json:
             for record, _ in poll(client, submission_id):
                 live.update(_stages(record, spinner))
     else:
-        for record, lines in poll(client, submission_id):  # noqa: B007
+        said = set()
+        for record, lines in poll(client, submission_id):
             for line in lines:
                 err.print(line["text"])
+                said.add(line["text"])
+            # What holds up the run in Airflow is in the record alone, since no task runs to log it.
+            if (cause := record.get("waiting_for")) and (text := f"Waiting: {cause}") not in said:
+                err.print(text)
+                said.add(text)
     return record
 
 

@@ -1,6 +1,7 @@
 """A client for Airflow's REST API."""
 
 import re
+import threading
 import uuid
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -46,12 +47,15 @@ class AirflowApi:
     ) -> None:
         """With `token`, which gives the current bearer token, it never sends the password."""
         self._token = token or self._token_for_password
+        self.has_credentials = bool(token or password)
+        self._signing_in = threading.Lock()
         self.url = url.rstrip("/")
         self._credentials = {"username": username, "password": password}
         is_local = httpx.URL(url).host in ("127.0.0.1", "localhost")
         self._http = httpx.Client(
             base_url=self.url,
-            timeout=30,
+            # In a burst, a trigger waits for those before it.
+            timeout=httpx.Timeout(120, connect=10),
             trust_env=not is_local,
             # Airflow closes idle connections, and a request must not meet one that is closing.
             limits=httpx.Limits(keepalive_expiry=2),
@@ -64,8 +68,9 @@ class AirflowApi:
         return cls(url, settings.airflow_username, password, _given_token(settings))
 
     def _token_for_password(self) -> str:
-        self._http.headers.pop("Authorization", None)
-        response = self._http.post("/auth/token", json=self._credentials)
+        request = self._http.build_request("POST", "/auth/token", json=self._credentials)
+        request.headers.pop("Authorization", None)
+        response = self._http.send(request)
         if not response.is_success:
             raise AirflowError(
                 f"Airflow refused the sign-in with {response.status_code}.",
@@ -77,16 +82,16 @@ class AirflowApi:
     def request(self, method: str, path: str, **options: Any) -> httpx.Response:
         """A call under `/api/v2`. Signs in when there is no token, or it has expired."""
         send = partial(self._http.request, method, f"/api/v2{path}", **options)
+        used = self._http.headers.get("Authorization")
         try:
             response = send()
             # A proxy that guards Airflow may redirect to its sign-in page.
             if response.status_code in (401, 403) or response.is_redirect:
-                self._http.headers["Authorization"] = f"Bearer {self._token()}"
+                with self._signing_in:
+                    # Requests that were refused together share one sign-in.
+                    if self._http.headers.get("Authorization") == used:
+                        self._http.headers["Authorization"] = f"Bearer {self._token()}"
                 response = send()
-            # On SQLite, Airflow's audit log can deadlock with a heartbeat before the call is run.
-            for _ in range(3):
-                if response.status_code == 500 and "Database error" in response.text:
-                    response = send()
         except httpx.TransportError as error:
             raise AirflowError(
                 f"Airflow at {self.url} does not answer: {error}",

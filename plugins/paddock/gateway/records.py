@@ -44,7 +44,7 @@ def _public(submission: Submission) -> Submission:
 def records(gateway: Gateway, caller: Caller, submissions: list[Submission]) -> list[Record]:
     events = gateway.ledger.submissions.events([submission.id for submission in submissions])
     ranking, eligibility = gateway.board.ranking(), gateway.board.eligibility
-    return [
+    built = [
         build_record(
             each if caller.manages(each.developer_uid) else _public(each),
             events[each.id],
@@ -54,6 +54,10 @@ def records(gateway: Gateway, caller: Caller, submissions: list[Submission]) -> 
         )
         for each in submissions
     ]
+    obstacles = gateway.airflow_watch.obstacles(submissions)
+    for each in built:
+        each.waiting_for = obstacles.get(each.submission_id, each.waiting_for)
+    return built
 
 
 def record(gateway: Gateway, caller: Caller, submission_id: str) -> Record:

@@ -7,10 +7,12 @@ from fastapi import Depends, Request
 from paddock.arena.matchmaking import Matchmaker
 from paddock.errors import ConflictError, PermanentError
 from paddock.gateway.airflow_api import AirflowApi
+from paddock.gateway.airflow_watch import AirflowWatch
 from paddock.gateway.board import Board
 from paddock.gateway.brief_cache import BriefCache
 from paddock.gateway.limits import Outages, Queues, RateLimit
 from paddock.gateway.metrics import Metrics
+from paddock.ledger.database import LedgerUnavailableError
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.services import ROUTING_SECONDS
@@ -30,6 +32,7 @@ class Gateway:
         self.installation = Installation(settings)
         self.ledger = self.installation.ledger
         self.airflow = AirflowApi.from_settings(settings)
+        self.airflow_watch = AirflowWatch(self.airflow, settings.home)
         self.client = EngineClient(settings.request_timeout)
         self.rate_limit = RateLimit(settings.rate_limit)
         self.queues = Queues(settings.max_queue)
@@ -42,10 +45,18 @@ class Gateway:
         )
         # However many requests a model gets, its profile is told only twice a second.
         self.interruptions = BriefCache(self.ledger.reports.interrupt_profile, 0.5)
+        self.ledger_answers = BriefCache(self._ledger_answers, ROUTING_SECONDS)
         self.outages = Outages()
         self.board = Board(self.ledger, settings)
         self.matchmaker = BriefCache(lambda _: Matchmaker(self.board.judgement()), ROUTING_SECONDS)
         self.champions = BriefCache(lambda _: self.board.champions(), ROUTING_SECONDS)
+
+    def _ledger_answers(self, _: str) -> bool:
+        try:
+            self.ledger.tokens.identify("")
+        except LedgerUnavailableError:
+            return False
+        return True
 
     def _identify(self, token: str) -> Caller:
         if caller := self.ledger.tokens.identify(token):

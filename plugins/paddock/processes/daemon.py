@@ -100,11 +100,12 @@ class Daemon:
         roots = {p for p in psutil.process_iter() if _marker(p) == identity.marker}
         roots |= set(filter(None, [self.process()]))
         family = set(roots)
-        for root in roots:
+        # A descendant with another marker is a daemon of its own, such as a model server.
+        while roots:
             with contextlib.suppress(psutil.NoSuchProcess):
-                # A descendant with another marker is a daemon of its own, such as a model server.
-                children = root.children(recursive=True)
-                family |= {child for child in children if _marker(child) is None}
+                unmarked = {child for child in roots.pop().children() if _marker(child) is None}
+                roots |= unmarked - family
+                family |= unmarked
         return family
 
     def last_lines(self, count: int = 20) -> list[str]:

@@ -6,13 +6,16 @@ from collections.abc import Iterator
 import httpx
 
 from paddock.cli.doctor.findings import CautionError, Finding, check
+from paddock.cli.doctor.weights import examine_weights
 from paddock.cli.stack.access import Access
+from paddock.cli.stack.parts import Parts
 from paddock.engines.declaration import read_declarations
 from paddock.engines.registry import get_engine
 from paddock.engines.spec import Workload
 from paddock.errors import PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi
+from paddock.gateway.airflow_watch import unhealthy_parts
 from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes import POOL
 from paddock.platforms.service import Service
@@ -24,19 +27,20 @@ from paddock.weights.store.location import Location
 
 def examine(installation: Installation) -> Iterator[Finding]:
     settings = installation.settings
-    yield check(
-        "ledger", lambda: _ledger(installation), "Check PADDOCK_DATABASE_URL and PADDOCK_HOME."
-    )
-    yield check(
-        "store",
-        lambda: _store(installation.location(settings.store_uri)),
-        "Check PADDOCK_STORE, and its permissions.",
-    )
+    fix = "Check PADDOCK_DATABASE_URL and PADDOCK_HOME."
+    yield (ledger := check("ledger", lambda: _ledger(installation), fix))
+    fix = "Check PADDOCK_STORE, and its permissions."
+    yield (store := check("store", lambda: _store(installation.location(settings.store_uri)), fix))
+    is_readable = "failed" not in (ledger.status, store.status)
+    if is_readable and installation.ledger.submissions.with_status("deployed"):
+        yield check("weights", lambda: examine_weights(installation), fix)
     if settings.engines_file:
         yield check("engines", lambda: _declared(installation), "Check PADDOCK_ENGINES_FILE.")
     yield check("hub", lambda: _hub(settings))
     if settings.platform == "local":
         yield check("engine", lambda: _engine(installation), "Check PADDOCK_ENGINE.")
+    if not settings.airflow_url and (settings.home / "access.json").exists():
+        yield check("stack", lambda: _stack(Parts(settings.home)))
     yield (airflow := check("airflow", lambda: _airflow(settings), "See the API server's log."))
     if airflow.status == "ok":
         yield check("dags", lambda: _dags(settings), "See the DAG processor's log.")
@@ -124,6 +128,16 @@ def _engine(installation: Installation) -> str:
     return f"{settings.default_engine} runs with {command[0]}."
 
 
+def _stack(parts: Parts) -> str:
+    """Airflow calls a dead process healthy until its last heartbeat is half a minute old."""
+    texts, logs = parts.describe(), f"The logs are in {parts.folder}."
+    if dead := [f"{name}: {texts[name]}" for name, pid in parts.pids().items() if not pid]:
+        raise PaddockError(f"{'; '.join(dead)}.", f"Run `paddock up`. {logs}")
+    if died := [f"{name} ({each.count})" for name, each in parts.restarts().items()]:
+        raise CautionError(f"All processes run, after restarts of: {', '.join(died)}.", logs)
+    return "All processes run, and are supervised."
+
+
 def _sign_in(settings: Settings) -> AirflowApi:
     if not settings.airflow_url and (access := Access.read(settings.home)):
         return AirflowApi(access.airflow_url, access.airflow_username, access.airflow_password)
@@ -146,8 +160,7 @@ def _airflow(settings: Settings) -> str:
         raise PaddockError(error.message, fix) from None
     except ValueError:
         raise PaddockError(f"{airflow.url} is not Airflow.", "Check PADDOCK_AIRFLOW_URL.") from None
-    parts = ("metadatabase", "scheduler", "triggerer", "dag_processor")
-    if down := [part for part in parts if (health.get(part) or {}).get("status") != "healthy"]:
+    if down := sorted(unhealthy_parts(health)):
         raise PaddockError(f"These parts of Airflow are not healthy: {', '.join(down)}.", start)
     return f"{airflow.url} is healthy, with a scheduler, a triggerer and a DAG processor."
 

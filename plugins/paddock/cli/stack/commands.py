@@ -48,17 +48,19 @@ def down(as_json: JsonFlag = False) -> None:
 
 def status(as_json: JsonFlag = False) -> None:
     """Say which processes of the stack run, and whether each deployed model answers."""
-    from paddock.cli.stack.control import Stack
+    from paddock.cli.stack.parts import Parts
     from paddock.lifecycle.installation import Installation
     from paddock.lifecycle.services import definition_of
 
     settings = load_settings()
     installation, access = Installation(settings), Access.read(settings.home)
-    processes = {name: daemon.process() for name, daemon in Stack(settings).daemons.items()}
+    parts = Parts(settings.home)
+    processes = parts.pids()
     deployed = installation.ledger.submissions.with_status("deployed") if access else []
     report: dict[str, Any] = {
         "running": all(processes.values()),
-        "processes": {name: process and process.pid for name, process in processes.items()},
+        "processes": processes,
+        "restarts": {name: each.model_dump() for name, each in parts.restarts().items()},
         "airflow_url": access and access.airflow_url,
         "gateway_url": access and access.gateway_url,
         "models": {
@@ -68,14 +70,14 @@ def status(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json(report)
         return
-    for name, pid in report["processes"].items():
-        out.print(f"{name:34}{f'running, pid {pid}' if pid else 'stopped'}")
+    for name, text in parts.describe().items():
+        out.print(f"{name:34}{text}")
     for name, state in report["models"].items():
         out.print(f"{name:34}{'stopped' if state in ('absent', 'failed') else state}")
     if access and report["running"]:
         print_access(settings, access)
     else:
-        out.print("`paddock up` starts what is stopped.")
+        out.print(f"`paddock up` starts what is stopped. The logs are in {parts.folder}.")
 
 
 def gateway(

@@ -4,7 +4,6 @@ import contextlib
 import logging
 import secrets
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,28 +12,22 @@ from importlib.metadata import PackageNotFoundError, version
 import httpx
 from filelock import FileLock
 
+from paddock.cli.doctor.weights import missing_weights_error, without_weights
 from paddock.cli.stack.access import Access
 from paddock.cli.stack.environment import stack_environment
+from paddock.cli.stack.parts import AIRFLOW, Parts
 from paddock.errors import InputError, PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi, AirflowError
+from paddock.gateway.airflow_watch import unhealthy_parts
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.services import revive
 from paddock.platforms.local import LocalPlatform
-from paddock.processes.daemon import Daemon, port_is_free
+from paddock.processes.daemon import port_is_free
 from paddock.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_AIRFLOW = [sys.executable, "-m", "airflow"]
-# Airflow's log servers would listen on every interface, and one machine needs none.
-_COMMANDS = {
-    "api-server": [*_AIRFLOW, "api-server"],
-    "scheduler": [*_AIRFLOW, "scheduler", "--skip-serve-logs"],
-    "dag-processor": [*_AIRFLOW, "dag-processor"],
-    "triggerer": [*_AIRFLOW, "triggerer", "--skip-serve-logs"],
-    "gateway": [sys.executable, "-m", "paddock", "gateway"],
-}
 _START_SECONDS = 300
 _TOKEN_NAME = "admin"
 
@@ -43,7 +36,8 @@ class Stack:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._folder = settings, settings.home / "stack"
         self._installation = Installation(settings)
-        self.daemons = {name: Daemon(self._folder, name) for name in _COMMANDS}
+        self._parts = Parts(settings.home)
+        self.daemons = self._parts.daemons
 
     def _lock(self) -> FileLock:
         self._settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -52,7 +46,11 @@ class Stack:
     def up(self) -> Access:
         """Start what is not running, and return when all of it takes work."""
         with self._lock():
-            missing = [name for name, daemon in self.daemons.items() if not daemon.process()]
+            parts = self._parts
+            if parts.missing() or not parts.supervisor.process():
+                # It would race with this start. The next one counts restarts from zero.
+                parts.stop_supervisor()
+            missing = parts.missing()
             for name in missing:
                 self.daemons[name].stop()
             access = self._grant_access(missing)
@@ -62,17 +60,20 @@ class Stack:
                 for name in sorted(missing, key=lambda name: name == "scheduler"):
                     if name == "scheduler":
                         self._wait_for_task_api(access)
-                    self.daemons[name].start(_COMMANDS[name], environment | _own(name, access))
+                    parts.start(name, environment, access)
                 self._wait_until_working(access)
             except BaseException:
                 self._stop(missing)
                 raise
+            if not parts.supervisor.process():
+                parts.start_supervisor(environment)
             self._bring_models_back()
         return access
 
     def down(self) -> None:
         with self._lock():
-            # Tasks go first, so that none starts a server behind our back.
+            self._parts.stop_supervisor()
+            # Tasks go before servers, so that none starts a server behind our back.
             self._stop(list(self.daemons))
             LocalPlatform(self._settings.home, self._installation.location).stop_all()
 
@@ -117,7 +118,7 @@ class Stack:
         if done.exists() and done.with_name("airflow.db").exists():
             return
         logger.info("Setting up Airflow's database")
-        command = [*_AIRFLOW, "db", "migrate"]
+        command = [*AIRFLOW, "db", "migrate"]
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
         if result.returncode:
             raise PaddockError(f"`airflow db migrate` failed:\n{result.stderr[-2000:]}")
@@ -155,23 +156,34 @@ class Stack:
         wanted = {path.stem for path in dags_folder().glob("paddock_*.py")}
 
         def is_healthy() -> bool:
-            health = airflow.call("GET", "/monitor/health")
-            parts = ("scheduler", "triggerer", "dag_processor")
-            return all(health[part]["status"] == "healthy" for part in parts)
+            return not unhealthy_parts(airflow.call("GET", "/monitor/health"))
 
         def has_dags() -> bool:
             return wanted <= {dag["dag_id"] for dag in airflow.call("GET", "/dags")["dags"]}
 
         url = f"{access.gateway_url}/health"
-        self._wait("The gateway", lambda: httpx.get(url, trust_env=False).is_success)
         self._wait("Airflow", is_healthy)
         self._wait("Paddock's DAGs", has_dags)
+        self._wait("The gateway", lambda: httpx.get(url, trust_env=False).json()["status"] == "ok")
+
+    def _report_lost_weights(self) -> list[str]:
+        try:
+            lost = without_weights(self._installation)
+        except (PaddockError, OSError) as error:
+            logger.warning("The deployed models' weights could not be checked: %s", error)
+            return []
+        if lost:
+            logger.warning("%s", missing_weights_error(lost).with_hint)
+        return lost
 
     def _bring_models_back(self) -> None:
         installation = self._installation
+        lost = self._report_lost_weights()
         if self._settings.platform != "local":
             return
         for submission in installation.ledger.submissions.with_status("deployed"):
+            if submission.id in lost:
+                continue
             try:
                 seen = revive(installation, submission, self._settings.ready_timeout)
                 problem = (
@@ -181,13 +193,3 @@ class Stack:
                 problem = error.message
             if problem:
                 logger.warning("%s did not come back: %s", submission.id, problem)
-
-
-def _own(name: str, access: Access) -> dict[str, str]:
-    """Only the gateway signs in to Airflow."""
-    if name != "gateway":
-        return {}
-    return {
-        "PADDOCK_AIRFLOW_PASSWORD": access.airflow_password,
-        "PADDOCK_GATEWAY_PORT": access.gateway_url.rpartition(":")[2],
-    }

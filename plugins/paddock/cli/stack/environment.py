@@ -26,6 +26,7 @@ _TUNING = {
     "LOGGING__LOGGING_LEVEL": "INFO",
     "LOGGING__NAMESPACE_LEVELS": "httpx=WARNING",
 }
+_PLUGIN = "from paddock.airflow.local_stack import LocalStackPlugin\n"
 
 
 def _keys(path: Path) -> dict[str, str]:
@@ -42,8 +43,11 @@ def stack_environment(settings: Settings, access: Access) -> dict[str, str]:
     home = settings.home / "airflow"
     passwords = home / "passwords.json"
     write_private(passwords, json.dumps({access.airflow_username: access.airflow_password}))
+    write_private(home / "plugins" / "paddock_local_stack.py", _PLUGIN)
     airflow = {key: os.environ.get(f"AIRFLOW__{key}", value) for key, value in _TUNING.items()}
     airflow |= _keys(home / "keys.json") | {
+        # After SQLite's default of 5 s, a process that waits for its turn to write exits.
+        "DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{home / 'airflow.db'}?timeout=60",
         "CORE__DAGS_FOLDER": str(dags_folder()),
         "CORE__LOAD_EXAMPLES": "False",
         "CORE__HOSTNAME_CALLABLE": "socket.gethostname",

@@ -1,10 +1,12 @@
 """What probes and scrapers ask for."""
 
+import asyncio
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from paddock.gateway.airflow_watch import PATIENCE_SECONDS
 from paddock.gateway.auth import App
 from paddock.gateway.state import Current
 
@@ -12,9 +14,18 @@ router = APIRouter(tags=["Operations"])
 
 
 @router.get("/health")
-async def health() -> dict[str, str]:
-    """Liveness. It needs no token."""
-    return {"status": "ok"}
+async def health(gateway: Current) -> dict[str, Any]:
+    """`ok`, or `degraded` with its `problems`. It needs no token.
+
+    Both are a 200, because a restart of the gateway would mend none of them.
+    """
+    ledger = asyncio.ensure_future(gateway.ledger_answers.get())
+    problems, _ = await asyncio.gather(
+        gateway.airflow_watch.problems(), asyncio.wait([ledger], timeout=PATIENCE_SECONDS)
+    )
+    if ledger.done() and not ledger.result():
+        problems.append("The ledger does not answer")
+    return {"status": "degraded", "problems": problems} if problems else {"status": "ok"}
 
 
 @router.get("/metrics", response_class=Response)
