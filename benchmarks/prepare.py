@@ -93,10 +93,13 @@ def folder_to_folder(model, work):
     plan = sorted(measure(*PYTHON, PLAN, model).report for _ in range(ROUNDS))[ROUNDS // 2]
     return [
         ratio("share that the checks add", plan / (ours - plan), high=0.1),
-        ratio("times as fast as oneshot", oneshot / ours, low=3.5),
+        ratio("times as fast as oneshot", oneshot / ours, low=6.5),
         ratio("times as fast as model_free_ptq", free / ours, low=3.5),
         ratio("times the time of cp", ours / copy),
-        ratio("times the time of cp and sync", ours / synced),
+        ratio("times the time of cp and sync", ours / synced, high=1.15),
+        ratio(
+            "peak memory in MB", max(r.peak_bytes for r in runs["paddock prepare"]) / 1e6, high=250
+        ),
         *cache_hit(*PREPARE, model, work / "out"),
     ]
 
@@ -154,7 +157,7 @@ def memory(model, work, shards):
 
     small, large = peak(model), peak(write_llama(work / "large", LARGE, shards))
     return [
-        ratio("peak memory in GB", max(small, large) / 1e9, high=1),
+        ratio("peak memory in GB", max(small, large) / 1e9, high=0.25),
         ratio("large over small", large / small, low=0.8, high=1.2),
     ]
 

@@ -15,6 +15,7 @@ from paddock.errors import InputError
 from paddock.settings import Settings
 from paddock.submission.request import GenerationParams, Request
 from paddock.weights.checkpoint.header import Tensor
+from tests.support.models import SIZES, llama_tensors
 from tests.support.needs import shared_data
 
 KIB = 1024
@@ -177,6 +178,16 @@ def test_blocks_of_real_models_split_as_far_as_vllm_takes_them():
     assert splits(real("qwen3-30b-a3b-fp8")) == [1, 2, 4, 8]
     assert splits(real("llama-3.2-1b") | {"quantization_config": NATIVE}) == [1, 2, 4]
     assert splits(real("llama-4-scout-17b-16e-instruct-fp8-dynamic")) == [1, 2, 4, 8]
+
+
+def test_4_bit_groups_of_a_real_model_split_over_gpus():
+    config = real("llama-3.2-1b")
+    assert splits(config, mode="w4a16", tensors=llama_tensors(config)) == [1, 2, 4, 8]
+
+
+def test_a_4_bit_group_is_never_cut_between_gpus():
+    config = {**SIZES, **SMALL, "num_attention_heads": 8, "tie_word_embeddings": True}
+    assert splits(config, mode="w4a16", tensors=llama_tensors(config)) == [1, 2]
 
 
 def test_keys_that_end_within_a_block_are_refused_on_one_gpu_too():

@@ -242,6 +242,20 @@ def test_a_prepare_pod_requests_the_disk_that_its_work_takes(tmp_path, mode, vol
     assert container["resources"]["requests"].get("ephemeral-storage") == wanted
 
 
+@pytest.mark.parametrize(("setting", "wanted"), [("1Gi", "7Gi"), ("20G", "20G")])
+def test_a_pod_that_calibrates_gets_the_file_and_enough_memory(
+    tmp_path, monkeypatch, setting, wanted
+):
+    plan = make_plan(write_model(tmp_path / "model"), mode="w4a16", settings=load_settings())
+    monkeypatch.setenv("PADDOCK_CALIBRATION_FILE", "s3://models/chats.jsonl")
+    monkeypatch.setenv("PADDOCK_PREPARE_MEMORY", setting)
+    upload = Upload("m", "ours", 1, PrepareSpec("image"), [], quantizes=True, plan=plan)
+    (container,) = prepare_pod(upload, load_settings(), {})["spec"]["containers"]
+    variables = {each["name"]: each["value"] for each in container["env"]}
+    assert variables["PADDOCK_CALIBRATION_FILE"] == "s3://models/chats.jsonl"
+    assert [each["memory"] for each in container["resources"].values()] == [wanted, wanted]
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [

@@ -15,6 +15,7 @@ import pytest
 from paddock.errors import PaddockError, PermanentError
 from paddock.weights.store import cache
 from paddock.weights.store.cache import entry_path, evict, fill, held
+from paddock.weights.store.fetch import fetch, find_artifact
 from paddock.weights.store.location import open_location
 from paddock.weights.store.manifest import MANIFEST
 from paddock.weights.store.reader import MIB
@@ -109,7 +110,7 @@ def test_an_entry_that_is_not_the_stored_artifact_is_fetched_again(root, stored,
 def test_an_entry_of_the_first_release_is_not_left_behind(root, stored, then):
     location = stored("a")
     old = root / hashlib.sha256(f"{location.uri}/".encode()).hexdigest()[:24]
-    location.download(old / "model")
+    fetch(find_artifact(location), old / "model")
     (old / ".lock").touch()
     location.delete(["model.safetensors"])
 

@@ -69,7 +69,7 @@ def test_other_users_can_read_the_copy_whatever_the_umask(source, dest, small_bl
     files = store_artifact(source)
     umask = os.umask(0o077)
     try:
-        source.download(dest / "deep")
+        bring(source, dest / "deep")
     finally:
         os.umask(umask)
 

@@ -28,6 +28,19 @@ def test_it_says_what_a_prepare_makes_and_reads_only_headers(hub, sharded, run):
     assert "LlamaForCausalLM" in invoke(sharded)
 
 
+def test_4_bit_weights_get_fewer_gpus(model, monkeypatch):
+    monkeypatch.setenv("PADDOCK_GPU_MEMORY", "0.00047")
+
+    def report(mode):
+        return json.loads(invoke(model, "--engine=vllm", f"--quantization-mode={mode}", "--json"))
+
+    whole, packed = report("none"), report("w4a16")
+
+    assert (whole["gpus"], packed["gpus"], packed["quantization_mode"]) == (2, 1, "w4a16")
+    # 73,728 weights go from 16 bits to 4, with a scale of 16 bits for every 64.
+    assert whole["bytes"] - packed["bytes"] == 73_728 * (12 - 16 / 64) / 8
+
+
 def test_it_refuses_what_a_prepare_would(model):
     rewrite_tensors(model, lambda tensor: [tensor] * ("lm_head" not in tensor.name))
 

@@ -11,6 +11,7 @@ from paddock.weights import progress
 from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.plan import needs_loading
 from paddock.weights.source.repo import FolderRepo
+from paddock.weights.store.fetch import fetch, find_artifact
 from paddock.weights.store.journal import JOURNAL
 from paddock.weights.store.location import open_location
 from paddock.weights.store.manifest import MANIFEST, read_manifest
@@ -235,7 +236,7 @@ def test_a_manifest_cannot_name_a_file_outside_its_artifact(tmp_path, model, run
     edit_json(dest / MANIFEST, files={"../model/config.json": {"size": 1, "sha256": "0"}})
 
     with pytest.raises(PermanentError, match="is damaged"):
-        open_location(str(dest)).download(tmp_path / "copy")
+        fetch(find_artifact(open_location(str(dest))), tmp_path / "copy")
 
 
 def test_a_download_notices_a_changed_byte(tmp_path, model, run, dest):
@@ -244,7 +245,7 @@ def test_a_download_notices_a_changed_byte(tmp_path, model, run, dest):
     (dest / "model.safetensors").write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
 
     with pytest.raises(PaddockError, match=r"model\.safetensors .* does not match its checksum"):
-        open_location(str(dest)).download(tmp_path / "copy")
+        fetch(find_artifact(open_location(str(dest))), tmp_path / "copy")
     assert not (tmp_path / "copy" / MANIFEST).exists()
 
 

@@ -14,6 +14,7 @@ from botocore.response import StreamingBody
 from urllib3.exceptions import ProtocolError, SSLError
 
 from paddock.errors import InputError, PaddockError, PermanentError
+from paddock.weights.store.fetch import fetch, find_artifact
 from paddock.weights.store.journal import JOURNAL
 from paddock.weights.store.location import open_location
 from paddock.weights.store.manifest import MANIFEST, read_manifest
@@ -72,7 +73,7 @@ def test_an_artifact_goes_to_a_new_bucket_and_comes_back_the_same(
     assert run(large, store).uri == f"s3://{bucket}/models/"
     assert run(large, store).cache_hit
 
-    store.download(tmp_path / "copy")
+    fetch(find_artifact(store), tmp_path / "copy")
     assert store.sizes().keys() == {path.name for path in dest.iterdir()}
     for path in dest.iterdir():
         assert (tmp_path / "copy" / path.name).read_bytes() == path.read_bytes()
@@ -209,7 +210,7 @@ def test_a_download_that_breaks_off_resumes_at_the_byte_it_reached(
 
     client.meta.events.register("after-call.s3.GetObject", cut_short)
 
-    store.download(tmp_path / "copy")
+    fetch(find_artifact(store), tmp_path / "copy")
 
     name = "model.safetensors"
     assert (tmp_path / "copy" / name).read_bytes() == (model / name).read_bytes()

@@ -7,6 +7,7 @@ from paddock.settings import Settings
 from paddock.weights.prepare import prepare
 from paddock.weights.source.find import fetch_tokenizer
 from paddock.weights.store.location import open_location
+from paddock.weights.store.manifest import read_manifest
 from tests.support.models import write_adapter, write_model, write_tokenizer
 
 DEEP = "runs/sft/checkpoint-1000"
@@ -39,7 +40,8 @@ def test_each_subfolder_is_a_model_of_its_own(source, output, plan, dest):
 
     for path in (output / DEEP).iterdir():
         assert (dest / path.name).read_bytes() == path.read_bytes()
-    assert made.source == str(source)
+    manifest = read_manifest(open_location(str(dest)))
+    assert (manifest.source, manifest.subfolder) == (str(source), DEEP)
     assert made.key != plan(source, subfolder="checkpoint-500", mode="none").key
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from paddock.cli import fetch
+from paddock.cli import fetch, prepare
 from paddock.cli.output import err, show_logs
 from paddock.errors import InputError, PaddockError
 from paddock.redaction import redact
@@ -22,9 +22,11 @@ def _make_app(wanted: list[str]) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     app.add_typer(fetch.cache_app, name="cache", hidden=True)
-    # Every start of a model's pod waits for one of these two, so they load no other command.
+    # Every start of a model waits for some of these, so they load no other command.
     if wanted in (["fetch"], ["cache"]):
         app.command()(fetch.fetch)
+    elif wanted == ["prepare"]:
+        app.command()(prepare.prepare)
     else:
         _add_commands(app)
     return app
@@ -40,7 +42,6 @@ def _add_commands(app: typer.Typer) -> None:
         doctor,
         inspect,
         migrate,
-        prepare,
         rate,
         render,
         requests,

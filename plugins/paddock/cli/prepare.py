@@ -27,7 +27,7 @@ SourceArgument = Annotated[
 ModeOption = Annotated[
     str,
     typer.Option(
-        help="fp8, fp8_block or none; for llamacpp q8_0, q4_k_m or none. "
+        help="fp8, fp8_block, w4a16 or none; for llamacpp q8_0, q4_k_m or none. "
         "auto is the first of them, unless the model is quantized already."
     ),
 ]

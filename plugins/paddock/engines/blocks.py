@@ -1,11 +1,12 @@
-"""Which layers of a model are FP8 in square blocks, which a GPU can only hold whole."""
+"""Which layers of a model have their scales by block or group, which a GPU can only hold whole."""
 
 from collections.abc import Collection
 from typing import Any
 
 from paddock.engines.shape import Shape
 from paddock.weights.checkpoint.header import Tensor
-from paddock.weights.quantize.selection import BLOCK
+from paddock.weights.quantize.groups import choose_group_size, split_widths
+from paddock.weights.schemes import schemes_of
 
 _EXPERTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
@@ -26,7 +27,11 @@ def block_facts(
     shape: Shape, mode: str, quantization: dict[str, Any] | None, tensors: Collection[Tensor] = ()
 ) -> dict[str, Any]:
     """`mode` is what Paddock will do to the weights, and `quantization` what has been done."""
-    block = BLOCK if mode == "fp8_block" else _stated_block(quantization or {})
+    scheme = schemes_of("safetensors").get(mode)
+    if scheme and scheme.calibration:
+        group = choose_group_size(tensors)
+        return {"block": group, "widths": split_widths(tensors)}
+    block = (scheme and scheme.block) or _stated_block(quantization or {})
     if not block:
         return {}
     count = shape.count

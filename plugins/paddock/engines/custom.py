@@ -10,6 +10,7 @@ from paddock.settings import Settings
 from paddock.submission.request import QuantizationMode
 from paddock.weights.convert.engine_command import EngineCommand
 from paddock.weights.convert.placeholders import fill, placeholders
+from paddock.weights.formats import quantization_modes
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class CustomEngine:
     @property
     def quantization_modes(self) -> tuple[str, ...]:
         if self._step is None:
-            return ("auto", "fp8", "fp8_block", "none")
+            return quantization_modes(self.weight_format)
         is_told = "quantization_mode" in placeholders(self._step.command)
         return get_args(QuantizationMode) if is_told else ("auto",)
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 from paddock.errors import InputError
 from paddock.settings import Settings
 from paddock.submission.request import Request
-from paddock.weights.quantize.selection import BLOCK
+from paddock.weights.schemes import BLOCK
 
 GIB = 2**30
 # The rest of a GPU goes to the driver, activations and CUDA graphs.
@@ -39,7 +39,7 @@ class ModelSize:
     architecture: str | None = None
     # How the source is quantized already, if it is.
     quant_method: str | None = None
-    # The side of an FP8 block, and the widths of the layers in such blocks that GPUs share out.
+    # The side of an FP8 block or a 4-bit group, and the widths of such layers that GPUs share out.
     block: int = BLOCK
     block_widths: tuple[int, ...] = ()
     fused_widths: tuple[int, ...] = ()

@@ -18,17 +18,23 @@ UNUSED = ("input_scale", "output_scale", "q_scale", "k_scale", "v_scale", "_zero
 
 
 def is_fp8(quantization: Mapping[str, Any]) -> bool:
-    """Whether a `quantization_config` says that scaling the weights is all there is to undo."""
-    schemes = _weight_schemes(quantization)
+    return only_scales(quantization, ("float-quantized", "naive-quantized"), "float", 8)
+
+
+def only_scales(
+    quantization: Mapping[str, Any], formats: Sequence[str], kind: str, bits: int
+) -> bool:
+    """Whether a `quantization_config` says that scaling such weights is all there is to undo."""
+    schemes = weight_schemes(quantization)
     sparsity = quantization.get("sparsity_config") or {}
     return (
         quantization.get("quant_method") == "compressed-tensors"
-        and quantization.get("format") in ("float-quantized", "naive-quantized")
+        and quantization.get("format") in formats
         and sparsity.get("format", "dense") == "dense"
         and not quantization.get("transform_config")
         and bool(schemes)
         and all(
-            (scheme.get("type"), scheme.get("num_bits")) == ("float", 8)
+            (scheme.get("type"), scheme.get("num_bits")) == (kind, bits)
             and scheme.get("symmetric", True)
             for scheme in schemes
         )
@@ -74,19 +80,22 @@ class ScaledWeight:
 
 def read_dequantized(folder: Path, quantization: Mapping[str, Any]) -> dict[str, Any]:
     """A state dict under the checkpoint's own names, so transformers renames and fuses as usual."""
+    stored = open_tensors(folder)
+    blocks = [b for scheme in weight_schemes(quantization) if (b := scheme.get("block_structure"))]
+    for name in [name for name, tensor in stored.items() if tensor.get_dtype().startswith("F8")]:
+        if f"{name}_scale" not in stored:
+            raise ValueError(f"{name} is FP8, but the checkpoint has no {name}_scale")
+        stored[name] = ScaledWeight(stored[name], stored.pop(f"{name}_scale"), blocks)
+    return stored
+
+
+def open_tensors(folder: Path) -> dict[str, Any]:
     stored: dict[str, Any] = {}
     for file in weight_files(folder):
         shard: Any = safe_open(file, framework="pt")
         names = shard.keys()
-        stored.update({name: shard.get_slice(name) for name in names})
-    blocks = [b for scheme in _weight_schemes(quantization) if (b := scheme.get("block_structure"))]
-    for name in [name for name, tensor in stored.items() if tensor.get_dtype().startswith("F8")]:
-        if name.endswith(UNUSED):
-            continue
-        if f"{name}_scale" not in stored:
-            raise ValueError(f"{name} is FP8, but the checkpoint has no {name}_scale")
-        stored[name] = ScaledWeight(stored[name], stored.pop(f"{name}_scale"), blocks)
-    return {name: tensor for name, tensor in stored.items() if not name.endswith(UNUSED)}
+        stored |= {name: shard.get_slice(name) for name in names if not name.endswith(UNUSED)}
+    return stored
 
 
 def weight_files(folder: Path) -> list[Path]:
@@ -97,7 +106,7 @@ def weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(shards)]
 
 
-def _weight_schemes(quantization: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+def weight_schemes(quantization: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     groups = (quantization.get("config_groups") or {}).values()
     return [
         group["weights"] for group in groups if isinstance(group, dict) and group.get("weights")

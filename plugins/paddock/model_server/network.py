@@ -7,7 +7,7 @@ import psutil
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 
-from paddock.model_server import fp8
+from paddock.model_server import fp8, int4
 
 # Parts of a multimodal model that text never reaches.
 NOT_FOR_TEXT = ("vision_tower.", "multi_modal_projector.")
@@ -17,11 +17,15 @@ def load_network(folder: Path, config: Any) -> Any:
     holders = [c for c in (config, config.get_text_config()) if vars(c).get("quantization_config")]
     quantization = holders[0].quantization_config if holders else {}
     source: Path | None = folder
-    options = _placement(folder, config, bytes_per_weight=1 if quantization else 2)
-    if fp8.is_fp8(quantization):
+    is_packed = int4.is_int4(quantization)
+    options = _placement(folder, config, 0.5 if is_packed else 1 if quantization else 2)
+    if is_packed or fp8.is_fp8(quantization):
         for holder in holders:
             vars(holder).pop("quantization_config", None)
-        source, options["state_dict"] = None, fp8.read_dequantized(folder, quantization)
+        source = None
+        options["state_dict"] = (
+            int4.read_unpacked(folder) if is_packed else fp8.read_dequantized(folder, quantization)
+        )
     elif quantization:
         # Other formats' kernels expect the dtype that the checkpoint was made with.
         options["dtype"] = "auto"
@@ -50,7 +54,7 @@ def _architecture(config: Any) -> Any:
     raise ValueError(f"{config.model_type} is not an architecture that generates text")
 
 
-def _placement(folder: Path, config: Any, bytes_per_weight: int) -> dict[str, Any]:
+def _placement(folder: Path, config: Any, bytes_per_weight: float) -> dict[str, Any]:
     if torch.cuda.is_available():
         # Weights trained in bfloat16 can overflow float16, so an older GPU gets float32.
         native = torch.cuda.is_bf16_supported(including_emulation=False)

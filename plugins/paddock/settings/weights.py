@@ -1,6 +1,18 @@
-from pydantic import Field
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from paddock.settings.core import AbsolutePath, CoreSettings
+
+
+def _file_or_object(value: str) -> str:
+    if "://" not in value:
+        return str(Path(value).expanduser().absolute())
+    if not re.fullmatch(r"s3://[^/]+/.*[^/]", value):
+        raise ValueError("must be a path or s3://bucket/key")
+    return value
 
 
 class WeightsSettings(CoreSettings):
@@ -23,6 +35,11 @@ class WeightsSettings(CoreSettings):
     )
     force_llmcompressor: bool = Field(
         False, description="Quantize to `fp8` with llmcompressor, and not in one streaming pass."
+    )
+    calibration_file: Annotated[str, AfterValidator(_file_or_object)] | None = Field(
+        None,
+        description="The conversations that `w4a16` is calibrated on: a path or `s3://bucket/key`. "
+        "Unset, the built-in ones are used.",
     )
     scratch_dir: AbsolutePath | None = Field(
         None,

@@ -25,11 +25,17 @@ def require_packages(who: str, *names: str) -> None:
         )
 
 
-def ask_child(module: str, task: Json, folder: Path, tick: Callable[[], None]) -> Json:
+def ask_child(
+    module: str,
+    task: Json,
+    folder: Path,
+    tick: Callable[[], None],
+    show: Callable[[str], object] = lambda line: None,
+) -> Json:
     """Run a module that ends in `answer_parent`. The task's `label` names the model."""
     (folder / "task.json").write_text(json.dumps(task))
     environment = offline_environment(folder / "cache") | {"PYTHONPATH": python_path()}
-    outcome = run_program([sys.executable, "-P", "-m", module], folder, environment, tick)
+    outcome = run_program([sys.executable, "-P", "-m", module], folder, environment, tick, show)
     if outcome.status:
         summary = f"Loading {task['label']} failed."
         raise PaddockError(with_last_lines(summary, outcome.last_lines[-5:]))

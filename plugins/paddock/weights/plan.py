@@ -1,23 +1,25 @@
 """Decide what a prepare will do and what its result is called, before any weight moves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
 from paddock.weights.checkpoint.judge import judge
 from paddock.weights.checkpoint.read import Checkpoint, read_checkpoint, read_gguf_checkpoint
-from paddock.weights.formats import GGUF_BITS_PER_WEIGHT, MODES, is_custom
+from paddock.weights.choose import calibrated, check_mode, choose_recipe
+from paddock.weights.estimate import artifact_bytes, calibration_memory
 from paddock.weights.key import artifact_key
-from paddock.weights.quantize.selection import select_matrices
+from paddock.weights.quantize.selection import ragged_attention
+from paddock.weights.schemes import get_scheme
 from paddock.weights.source import contents
 from paddock.weights.source.find import find_source
 from paddock.weights.store.manifest import Recipe
 
-# GPT-2 keeps its matrices in Conv1D layers, which the format does not cover. llmcompressor splits
-# gpt-oss's experts, under names that vLLM would skip without a word.
-_NEVER_FP8 = ("gpt2", "openai-gpt", "gpt_oss")
+if TYPE_CHECKING:
+    from paddock.prompts.conversation import Conversation
 
 
 class OnlyGgufError(InputError):
@@ -41,6 +43,8 @@ class WeightsPlan:
     chosen_mode: str = "auto"
     """The mode that leads to this plan again. For a repo of GGUF files, it picks the file."""
     warnings: tuple[str, ...] = ()
+    conversations: "list[Conversation]" = field(default_factory=list, compare=False, repr=False)
+    """What the weights are calibrated on."""
 
     @property
     def quantization_mode(self) -> str:
@@ -56,6 +60,15 @@ class WeightsPlan:
         )
         size = sum(file.size for file in checkpoint.weights.files)
         return copies * size + self.estimated_bytes if copies else 0
+
+    def memory_bytes(self, *, has_gpu: bool) -> int:
+        """About how much memory calibration takes, or 0 if there is none."""
+        if not self.recipe.calibration:
+            return 0
+        from paddock.weights.calibration.samples import estimate_tokens
+
+        tokens = estimate_tokens(self.conversations)
+        return calibration_memory(self.checkpoint, self.recipe, tokens, has_gpu)
 
     @property
     def source_options(self) -> list[str]:
@@ -95,13 +108,14 @@ def make_plan(
     mode: str = "auto",
     weight_format: str = "safetensors",
     settings: Settings,
+    s3_client: Callable[[], Any] | None = None,
 ) -> WeightsPlan:
     """Check a model from its config and headers. Text is a repo's name; a `Path` is a folder."""
-    _check_mode(mode, weight_format)
+    check_mode(mode, weight_format)
     found = find_source(
         source, revision=revision, subfolder=subfolder, base_model=base_model, settings=settings
     )
-    warnings = list(found.warnings)
+    warnings, conversations = list(found.warnings), []
     if contents.has_only_gguf(found.model) and not found.adapter:
         if weight_format != "gguf":
             raise OnlyGgufError(
@@ -114,13 +128,23 @@ def make_plan(
         warnings.append(f"{checkpoint.weights.where} is served as it is.")
     else:
         checkpoint = judge(read_checkpoint(found), found, settings.home / "shapes", warnings.append)
-        recipe = _choose_recipe(checkpoint, mode, weight_format, settings)
+        recipe = choose_recipe(checkpoint, mode, weight_format, settings)
         if not recipe.quantizer and _has_own_head(checkpoint):
             checkpoint = replace(checkpoint, must_untie=True)
             warnings.append(
                 "lm_head differs from the embeddings, so the config is changed to untied."
             )
         mode = recipe.quantization_mode
+        if recipe.quantizer and get_scheme(mode).calibration:
+            from paddock.weights.calibration.read import read_calibration
+
+            data = read_calibration(settings.calibration_file, s3_client)
+            recipe, conversations = calibrated(recipe, checkpoint, data.sha256), data.conversations
+        if recipe.quantizer and (name := ragged_attention(checkpoint.weights.tensors, mode)):
+            warnings.append(
+                f"vLLM cannot load this as {mode}, since the rows of {name} are not whole blocks. "
+                "It can load `fp8`."
+            )
     base = found.model if checkpoint.adapter else None
     if isinstance(base_model, str) and base and base.commit:
         base_model = f"{base_model.partition('@')[0]}@{base.commit}"
@@ -131,12 +155,13 @@ def make_plan(
         base_model=base.label if base else None,
         base_commit=base.commit if base else None,
         recipe=recipe,
-        estimated_bytes=_estimate_bytes(checkpoint, recipe),
+        estimated_bytes=artifact_bytes(checkpoint, recipe),
         checkpoint=checkpoint,
         subfolder=subfolder,
         chosen_base=str(base_model) if base_model else None,
         chosen_mode=mode,
         warnings=tuple(warnings),
+        conversations=conversations,
     )
 
 
@@ -153,74 +178,3 @@ def needs_loading(checkpoint: Checkpoint) -> bool:
     """Adapters are merged, and pickles are rewritten so that no engine has to open one."""
     pickled = not checkpoint.weights.shards and checkpoint.quantization is None
     return pickled or checkpoint.adapter is not None
-
-
-def _check_mode(mode: str, weight_format: str) -> None:
-    if is_custom(weight_format):
-        return
-    if weight_format not in MODES:
-        raise InputError(f"Paddock cannot prepare weights in the format {weight_format!r}.")
-    if mode != "auto" and mode not in MODES[weight_format]:
-        raise InputError(
-            f"{mode!r} is not a quantization mode for {weight_format} weights.",
-            f"Choose one of: auto, {', '.join(MODES[weight_format])}.",
-        )
-
-
-def _check_passes_through(checkpoint: Checkpoint, mode: str, weight_format: str) -> None:
-    method = (checkpoint.quantization or {}).get("quant_method")
-    already = f"{checkpoint.weights.repo.label} is already quantized"
-    already += f" ({method})" if method else ""
-    if weight_format == "gguf":
-        raise InputError(
-            f"{already}, and quantizing it again for llama.cpp would damage it.",
-            "Use the full-precision model, or another engine.",
-        )
-    if mode not in ("auto", "none"):
-        raise InputError(
-            f"{already}, and quantizing it again to {mode} would damage it.",
-            "Use the quantization mode `auto` or `none`, or the full-precision model.",
-        )
-
-
-def _choose_recipe(
-    checkpoint: Checkpoint, mode: str, weight_format: str, settings: Settings
-) -> Recipe:
-    untouched = Recipe(weight_format=weight_format, quantization_mode="none")
-    if checkpoint.quantization is not None:
-        _check_passes_through(checkpoint, mode, weight_format)
-    if is_custom(weight_format):
-        return Recipe(weight_format=weight_format, quantization_mode=mode)
-    if checkpoint.quantization is not None:
-        return untouched
-    mode = MODES[weight_format][0] if mode == "auto" else mode
-    if mode == "none" or weight_format == "gguf":
-        return Recipe(weight_format=weight_format, quantization_mode=mode)
-    selection = select_matrices(checkpoint.weights.tensors.values(), mode)
-    has_headers = bool(checkpoint.weights.shards)
-    has_nothing = has_headers and not selection.quantized and not selection.unknown
-    if has_nothing or checkpoint.config["model_type"] in _NEVER_FP8:
-        return untouched
-    streams = mode == "fp8" and has_headers and not selection.unknown
-    quantizer: Literal["streaming", "llmcompressor"] = (
-        "streaming" if streams and not settings.force_llmcompressor else "llmcompressor"
-    )
-    return Recipe(weight_format=weight_format, quantization_mode=mode, quantizer=quantizer)
-
-
-def _estimate_bytes(checkpoint: Checkpoint, recipe: Recipe) -> int:
-    weights, mode = checkpoint.weights, recipe.quantization_mode
-    size = sum(file.size for file in weights.files)
-    if recipe.weight_format == "gguf" and not checkpoint.gguf:
-        size = round(checkpoint.num_parameters * GGUF_BITS_PER_WEIGHT[mode] / 8)
-    elif is_custom(recipe.weight_format):
-        # A low guess of 4 bits, so that no model is refused before its real size is known.
-        size = min(size, checkpoint.num_parameters // 2)
-    elif mode != "none":
-        selection = select_matrices(weights.tensors.values(), mode)
-        for name in (*selection.quantized, *selection.unknown):
-            tensor = weights.tensors[name]
-            scales = tensor.size // max(tensor.shape[-1], 1)
-            size -= tensor.size - tensor.elements - scales
-        size -= pair[0].size if (pair := weights.tied_pair(checkpoint.config)) else 0
-    return size + sum(file.size for _, file in checkpoint.companions.values())

@@ -121,24 +121,28 @@ def _work(
             repo, manifest = mirrored
             log.info("Copying %s, which was made from this commit with this recipe", repo.label)
             jobs = [copy_job(repo, file) for file in manifest.listing()]
-            yield _Work(jobs, manifest.quantization_mode)
+            yield _Work(jobs, manifest.quantization_mode, resumes=not plan.recipe.calibration)
             return
 
-    # These bring in numpy, which a cache hit can do without.
-    from paddock.weights.convert import engine_format, whole_model
+    # Each way imports its own libraries, which a cache hit and the other ways can do without.
     from paddock.weights.quantize import outputs
 
     if plan.recipe.weight_format != "safetensors":
+        from paddock.weights.convert import engine_format
+
         with engine_format.convert(plan, step, settings, meter) as jobs:
             yield _Work(jobs, plan.quantization_mode, meter.done, resumes=False)
         return
     checkpoint = plan.checkpoint
     if needs_loading(checkpoint) or plan.recipe.quantizer == "llmcompressor":
+        from paddock.weights.convert import whole_model
+
         with whole_model.convert(plan, settings, meter) as (jobs, mode):
-            yield _Work(outputs.with_companions(jobs, checkpoint.companions), mode, meter.done)
+            jobs = outputs.with_companions(jobs, checkpoint.companions)
+            yield _Work(jobs, mode, meter.done, resumes=not plan.recipe.calibration)
         return
     if plan.recipe.quantizer:
-        jobs = outputs.quantized(checkpoint.weights, checkpoint.config)
+        jobs = outputs.quantized(checkpoint.weights, checkpoint.config, plan.recipe)
     else:
         jobs = outputs.unquantized(checkpoint)
     yield _Work(outputs.with_companions(jobs, checkpoint.companions), plan.quantization_mode)
@@ -171,6 +175,7 @@ def _manifest(plan: WeightsPlan, installation: str | None, mode: str, journal: J
         installation=installation,
         source=plan.source,
         commit=plan.commit,
+        subfolder=plan.subfolder,
         base_model=plan.base_model,
         base_commit=plan.base_commit,
         recipe=plan.recipe,

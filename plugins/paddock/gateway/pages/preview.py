@@ -70,7 +70,9 @@ class Previews:
     async def weights(self, request: Request) -> WeightsPlan:
         context = request.generation_params.context_tokens
         key = (_source(request), request.engine, request.quantization_mode, context)
-        load = partial(plan_weights, request, request.revision, self._settings)
+        # The gateway cannot reach an admin's calibration file, which changes only the key.
+        settings = self._settings.model_copy(update={"calibration_file": None})
+        load = partial(plan_weights, request, request.revision, settings)
         return await _in_time(self._loading(self._plans, key, load), "The check has not ended yet.")
 
     def close(self) -> None:

@@ -2,8 +2,10 @@
 
 import logging
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from paddock.checks.conversations import varied_conversations
 from paddock.engines.blocks import block_facts
@@ -56,7 +58,9 @@ def read_tokenizer(request: Request, revision: str, settings: Settings) -> Token
         return TokenizerDefinition.read(Path(folder))
 
 
-def plan_weights(request: Request, revision: str, settings: Settings) -> WeightsPlan:
+def plan_weights(
+    request: Request, revision: str, settings: Settings, s3_client: Callable[[], Any] | None = None
+) -> WeightsPlan:
     engine = get_engine(request.engine or settings.default_engine, settings)
     try:
         plan = make_plan(
@@ -67,6 +71,7 @@ def plan_weights(request: Request, revision: str, settings: Settings) -> Weights
             mode=request.quantization_mode,
             weight_format=engine.weight_format,
             settings=settings,
+            s3_client=s3_client,
         )
     except OnlyGgufError:
         if request.engine not in (None, settings.default_engine):
@@ -120,7 +125,8 @@ def _inspect(
 ) -> tuple[WeightsPlan, WeightsPlan | None]:
     """Every check that needs no weights. Gives the service's weights, and any adapter for them."""
     ledger, request = installation.ledger, submission.request
-    plan = plan_weights(request, submission.revision or request.revision, installation.settings)
+    revision = submission.revision or request.revision
+    plan = plan_weights(request, revision, installation.settings, installation.s3_client)
     engine = get_engine(str(request.engine), installation.settings)
     if engine.weight_format != plan.recipe.weight_format:
         logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)

@@ -52,13 +52,14 @@ def uploader_name(service_name: str) -> str:
 
 def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
     gpus = settings.prepare_gpus if upload.quantizes else 0
-    limits = {"memory": settings.prepare_memory}
+    limits = {"memory": _memory(upload.plan, settings, gpus)}
     limits |= {settings.gpu_resource: str(gpus)} if gpus else {}
     tolerations = settings.prepare_tolerations
     if tolerations is None:
         tolerations = [gpu_toleration(settings)]
     # The pod must arrive at the same plan as the task did.
     shared = {
+        "PADDOCK_CALIBRATION_FILE": settings.calibration_file,
         "PADDOCK_FORCE_LLMCOMPRESSOR": settings.force_llmcompressor,
         "PADDOCK_MIRROR_ORG": settings.mirror_org,
         "PADDOCK_MODELS_DIR": settings.models_dir,
@@ -109,6 +110,16 @@ def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
     manifest = lay_over(manifest, patch)
     _request_disk(manifest["spec"], upload.plan.scratch_bytes if upload.plan else 0)
     return manifest
+
+
+def _memory(plan: WeightsPlan | None, settings: Settings, gpus: int) -> str:
+    """The setting, or more for a calibration, which holds the whole model."""
+    from kubernetes.utils import parse_quantity
+
+    needed = plan.memory_bytes(has_gpu=gpus > 0) if plan else 0
+    if needed > parse_quantity(settings.prepare_memory):
+        return f"{math.ceil(needed / 2**30)}Gi"
+    return settings.prepare_memory
 
 
 def _request_disk(spec: Json, size: int) -> None:

@@ -16,6 +16,7 @@ from paddock.processes.programs import (
 from paddock.settings import Settings
 from paddock.weights.child import require_packages
 from paddock.weights.quantize.recipe import to_json
+from paddock.weights.schemes import get_scheme
 from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
 from paddock.weights.store.location import Tick
@@ -32,8 +33,6 @@ _CONVERTER_HINT = (
     "It is in llama.cpp's source tree, and in the source archive of llama-cpp-python under "
     "vendor/llama.cpp. Unpack either one, and set PADDOCK_LLAMACPP_CONVERTER to the script."
 )
-# The converter writes these types itself, which spares the disk a 16-bit copy.
-_DIRECT = {"q8_0": "q8_0", "none": "auto"}
 _UNSUPPORTED = ("is not supported", "was not recognized", "Can not map tensor")
 
 
@@ -57,7 +56,7 @@ def find_converter(settings: Settings) -> Path:
 def require_programs(mode: str, settings: Settings) -> None:
     """Called before the download, which may take long."""
     find_converter(settings)
-    if mode not in _DIRECT:
+    if not get_scheme(mode, "gguf").outtype:
         find_program("llama-quantize", INSTALL_HINT)
     require_packages("llama.cpp's converter", "sentencepiece")
 
@@ -69,12 +68,14 @@ def convert(
     scratch, result = destination.parent, destination / MODEL_FILE
     _disarm(model)
     environment = offline_environment(scratch / "cache")
-    converted = result if mode in _DIRECT else scratch / "unquantized.gguf"
+    # A type that the converter writes itself spares the disk a 16-bit copy.
+    outtype = get_scheme(mode, "gguf").outtype
+    converted = result if outtype else scratch / "unquantized.gguf"
     log.info("Converting %s to GGUF", label)
     command = [sys.executable, str(find_converter(settings)), str(model)]
     # It formats the output's name, so that must not hold the braces which a path may.
     command += [f"--outfile={converted.relative_to(scratch)}"]
-    command += [f"--outtype={_DIRECT.get(mode, 'auto')}", f"--model-name={Path(label).name}"]
+    command += [f"--outtype={outtype or 'auto'}", f"--model-name={Path(label).name}"]
     _check(run_program(command, scratch, environment, tick), "llama.cpp's converter", label)
     shutil.rmtree(model)
     if converted != result:

@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from paddock.settings import Settings
+from paddock.weights.calibration.samples import tokenize
 from paddock.weights.checkpoint.adapter import saved_rows
 from paddock.weights.checkpoint.architecture import with_values
 from paddock.weights.checkpoint.read import Checkpoint
@@ -23,6 +25,9 @@ from paddock.weights.store.stream import FileJob, literal_job, stream
 
 log = logging.getLogger(__name__)
 
+# llmcompressor's progress bar, with a step for each layer.
+_CALIBRATING = re.compile(r"\((\d+)/(\d+)\): Calibrating")
+
 
 @contextlib.contextmanager
 def convert(
@@ -32,10 +37,15 @@ def convert(
     checkpoint, compresses = plan.checkpoint, plan.recipe.quantizer == "llmcompressor"
     needed = ["llmcompressor"] * compresses + ["peft"] * bool(checkpoint.adapter)
     require_packages(f"Preparing {plan.source}", *needed)
+    # First, so that a broken chat template is found before any weight moves.
+    samples = tokenize(plan.conversations, checkpoint) if plan.recipe.calibration else []
     with scratch_folder(settings) as scratch:
         _stage(checkpoint, scratch, plan.estimated_bytes, meter)
         meter.start("Quantizing" if compresses else "Converting", plan.estimated_bytes)
         log.info("Loading %s%s", plan.source, " for llmcompressor" if compresses else "")
+        if samples:
+            tokens = sum(map(len, samples))
+            log.info("Calibrating on %d conversations, of %d tokens in all", len(samples), tokens)
         adapter = checkpoint.adapter
         task = {
             "label": plan.source,
@@ -44,16 +54,22 @@ def convert(
             "adapter": adapter and adapter.weights.where,
             "vocab_size": adapter and saved_rows(adapter),
             "rewrite": needs_loading(checkpoint),
-            "mode": plan.quantization_mode if compresses else None,
+            "recipe": plan.recipe.model_dump() if compresses else None,
+            "samples": samples,
         }
-        answer = ask_child(f"{__name__}_child", task, scratch, meter.advance)
+
+        def show(line: str) -> None:
+            if step := _CALIBRATING.search(line):
+                meter.start(f"Calibrating, step {step[1]} of {step[2]}", plan.estimated_bytes)
+
+        answer = ask_child(f"{__name__}_child", task, scratch, meter.advance, show)
         weights = read_weights(FolderRepo(Path(answer["folder"]), plan.source))
         config = with_values(checkpoint.config, answer["config"])
         mode = plan.quantization_mode
         if plan.recipe.quantizer == "streaming":
-            jobs = outputs.quantized(weights, config)
+            jobs = outputs.quantized(weights, config, plan.recipe)
         elif any(tensor.leaf == "weight_scale" for tensor in weights.tensors.values()):
-            jobs = outputs.rewritten(weights, config, mode, answer["ignore"])
+            jobs = outputs.rewritten(weights, config, plan.recipe, answer["ignore"])
         else:
             mode, jobs = "none", outputs.copied(weights)
             if config != checkpoint.config:

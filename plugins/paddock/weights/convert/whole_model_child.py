@@ -10,8 +10,9 @@ from paddock.errors import InputError
 from paddock.weights.checkpoint.compare_child import load_tensors
 from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.child import answer_parent
+from paddock.weights.convert.experts import keep_expert_names, require_same_experts
+from paddock.weights.convert.gptq import calibrate
 from paddock.weights.convert.merge import merge
-from paddock.weights.quantize.recipe import SCHEMES
 from paddock.weights.quantize.selection import (
     Selection,
     fits,
@@ -20,15 +21,17 @@ from paddock.weights.quantize.selection import (
     stays_in_full_precision,
 )
 from paddock.weights.quantize.shard import must_be_finite, not_finite
+from paddock.weights.schemes import get_scheme
 from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
+from paddock.weights.store.manifest import Recipe
 
 _SHARD_SIZE = "5GB"
 
 
 def run(task: dict[str, Any]) -> dict[str, Any]:
     scratch = Path.cwd()
-    folder, mode = scratch / "model", task["mode"]
+    folder = scratch / "model"
     answer: dict[str, Any] = {"config": {}, "ignore": []}
     # Only pickles still have their wrong names.
     tensors = _read_files(folder, task["model"], keep=bool(task["renamed"]))
@@ -46,12 +49,21 @@ def run(task: dict[str, Any]) -> dict[str, Any]:
         folder = scratch / "plain"
         model.save_pretrained(folder, max_shard_size=_SHARD_SIZE)
         del model
-    if mode:
+    if task["recipe"]:
+        recipe = Recipe.model_validate(task["recipe"])
+        mode = recipe.quantization_mode
         selection = select_matrices(read_weights(FolderRepo(folder)).tensors.values(), mode)
         if selection.quantized or selection.unknown:
             source, folder = folder, scratch / "quantized"
-            if selection.unknown:
-                answer["ignore"] = _quantize_modules(source, folder, mode, task["model"])
+            if selection.unknown or recipe.calibration:
+                model = _load(source, task["model"])
+                keep_expert_names(model, selection.quantized)
+                answer["ignore"] = _quantize_modules(model, folder, recipe, task["samples"])
+                saved = read_weights(FolderRepo(folder)).tensors
+                require_same_experts(selection.quantized, saved, task["label"])
+                if recipe.calibration:
+                    # Routers are no `nn.Linear` to transformers, and are to engines.
+                    answer["ignore"] = sorted({*answer["ignore"], *selection.ignore})
             else:
                 answer["ignore"] = _quantize_tensors(source, folder, mode, selection)
     return {**answer, "folder": str(folder)}
@@ -124,16 +136,19 @@ def _quantize_tensors(source: Path, target: Path, mode: str, selection: Selectio
 
     tensors = read_weights(FolderRepo(source)).tensors.values()
     kept = [t.module for t in tensors if t.leaf == "weight" and t.name not in selection.quantized]
-    model_free_ptq(source, target, scheme=SCHEMES[mode], ignore=kept)
+    model_free_ptq(source, target, scheme=get_scheme(mode).preset, ignore=kept)
     return selection.ignore
 
 
-def _quantize_modules(source: Path, target: Path, mode: str, label: str) -> list[str]:
+def _quantize_modules(
+    model: Any, target: Path, recipe: Recipe, samples: list[list[int]]
+) -> list[str]:
     import torch
     from llmcompressor import oneshot
     from llmcompressor.modifiers.quantization import QuantizationModifier
 
-    model = _load(source, label)
+    mode = recipe.quantization_mode
+    group = recipe.calibration.group_size if recipe.calibration else 1
     kept = [
         name
         for name, module in model.named_modules()
@@ -142,10 +157,16 @@ def _quantize_modules(source: Path, target: Path, mode: str, label: str) -> list
             stays_in_full_precision(name)
             or module is model.get_output_embeddings()
             or not fits(mode, name, tuple(module.weight.shape))
+            or module.in_features % group
         )
     ]
-    recipe = QuantizationModifier(targets="Linear", scheme=SCHEMES[mode], ignore=kept)
-    oneshot(model=model, recipe=recipe)
+    if recipe.calibration:
+        calibrate(model, recipe, kept, samples)
+    else:
+        preset = get_scheme(mode).preset
+        oneshot(
+            model=model, recipe=QuantizationModifier(targets="Linear", scheme=preset, ignore=kept)
+        )
     model.save_pretrained(target, max_shard_size=_SHARD_SIZE)
     saved = json.loads((target / contents.CONFIG).read_bytes()).get("quantization_config", {})
     # Engines match the names in the files, and transformers matches those of its modules.

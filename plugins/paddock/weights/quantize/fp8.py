@@ -75,7 +75,7 @@ def _by_mantissa(dtype: str, rows: Bits, scales: Bits, out: Codes) -> None:
             index = room[: len(rows) - start]
             index[...] = rows[span]
             index += offsets[span, None]
-            table.take(index, out=out[span], mode="wrap")
+            table.take(index, out=out[span], mode="clip")
     if rows.view(np.int16).min() == -0x8000:
         # The addition made -0.0 look like a small negative number.
         out[rows == 0x8000] = 0
@@ -108,7 +108,7 @@ def _by_quotient(dtype: str, rows: Bits, scales: Bits, out: Codes) -> None:
         index += mask
         index |= quotients
         index >>= dropped
-        table.take(index, out=out[span], mode="wrap")
+        table.take(index, out=out[span], mode="clip")
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.quantize.shard import UNEDITED, Edits, shard_job
 from paddock.weights.source import contents
 from paddock.weights.source.companions import Companions
+from paddock.weights.store.manifest import Recipe
 from paddock.weights.store.reader import File, Reader
 from paddock.weights.store.stream import FileJob, copy_job, literal_job
 
@@ -57,14 +58,14 @@ def unquantized(checkpoint: Checkpoint) -> list[FileJob]:
     return [literal_job(contents.CONFIG, to_json(config)), *jobs]
 
 
-def quantized(weights: Weights, config: Config) -> list[FileJob]:
+def quantized(weights: Weights, config: Config, recipe: Recipe) -> list[FileJob]:
     """FP8 on the fly."""
-    selection = select_matrices(weights.tensors.values(), "fp8")
-    return rewritten(weights, config, "fp8", selection.ignore, selection.quantized)
+    selection = select_matrices(weights.tensors.values(), recipe.quantization_mode)
+    return rewritten(weights, config, recipe, selection.ignore, selection.quantized)
 
 
 def rewritten(
-    weights: Weights, config: Config, mode: str, ignore: list[str], names: Iterable[str] = ()
+    weights: Weights, config: Config, recipe: Recipe, ignore: list[str], names: Iterable[str] = ()
 ) -> list[FileJob]:
     """Quantize the tensors in `names`. llmcompressor's results come here for the same configs."""
     dropped = weights.dropped
@@ -76,10 +77,10 @@ def rewritten(
         else:
             config = with_values(config, {"tie_word_embeddings": False})
     edits = Edits(frozenset(names), dropped, choose_kernel()) if names else Edits(dropped=dropped)
-    config = {**config, "quantization_config": quantization_config(mode, ignore)}
+    config = {**config, "quantization_config": quantization_config(recipe, ignore)}
     return [
         literal_job(contents.CONFIG, to_json(config)),
-        literal_job("recipe.yaml", recipe_yaml(mode, ignore)),
+        literal_job("recipe.yaml", recipe_yaml(recipe, ignore)),
         *index_jobs(weights, edits),
         *(shard_job(weights.repo, shard, edits) for shard in weights.shards if edits.apply(shard)),
     ]

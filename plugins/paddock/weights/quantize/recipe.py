@@ -3,45 +3,48 @@
 import json
 from typing import Any
 
-from paddock.weights.quantize.selection import BLOCK
+from paddock.weights.schemes import get_scheme
+from paddock.weights.store.manifest import Recipe
 
-SCHEMES = {"fp8": "FP8_DYNAMIC", "fp8_block": "FP8_BLOCK"}
+# Ten times llmcompressor's default, so that GPTQ does not fit a few conversations too closely.
+DAMPENING = 0.1
 
 
-def quantization_config(mode: str, ignore: list[str]) -> dict[str, Any]:
+def config_groups(recipe: Recipe) -> dict[str, Any]:
     """Only keys that every release of vLLM with this format knows: it rejects the others."""
-    fp8 = {"num_bits": 8, "type": "float", "symmetric": True}
-    weights: dict[str, Any] = {"strategy": "channel"}
-    activations: dict[str, Any] = {"strategy": "token"}
-    if mode == "fp8_block":
-        weights = {"strategy": "block", "block_structure": [BLOCK, BLOCK]}
-        activations = {"strategy": "group", "group_size": BLOCK}
+    scheme = get_scheme(recipe.quantization_mode)
+    grouped = {"group_size": recipe.calibration.group_size} if recipe.calibration else {}
     group = {
         "targets": ["Linear"],
-        "weights": {**fp8, **weights, "dynamic": False},
-        "input_activations": {**fp8, **activations, "dynamic": True},
+        "weights": {**(scheme.weights or {}), **grouped, "dynamic": False},
+        "input_activations": scheme.activations and {**scheme.activations, "dynamic": True},
         "output_activations": None,
     }
+    return {"group_0": group}
+
+
+def quantization_config(recipe: Recipe, ignore: list[str]) -> dict[str, Any]:
     return {
         "quant_method": "compressed-tensors",
-        "format": "float-quantized",
+        "format": get_scheme(recipe.quantization_mode).storage,
         "quantization_status": "compressed",
-        "config_groups": {"group_0": group},
+        "config_groups": config_groups(recipe),
         "ignore": ignore,
         "kv_cache_scheme": None,
     }
 
 
-def recipe_yaml(mode: str, ignore: list[str]) -> bytes:
-    """A recipe that llmcompressor can run. JSON's strings and lists are valid YAML."""
-    return (
-        "default_stage:\n"
-        "  default_modifiers:\n"
-        "    QuantizationModifier:\n"
-        "      targets: [Linear]\n"
-        f"      ignore: {json.dumps(ignore)}\n"
-        f"      scheme: {SCHEMES[mode]}\n"
-    ).encode()
+def recipe_yaml(recipe: Recipe, ignore: list[str]) -> bytes:
+    """A recipe that llmcompressor can run. JSON's strings, lists and objects are valid YAML."""
+    ignored = f"ignore: {json.dumps(ignore)}"
+    if recipe.calibration:
+        groups = f"config_groups: {json.dumps(config_groups(recipe))}"
+        modifier, fields = "GPTQModifier", [groups, ignored, f"dampening_frac: {DAMPENING}"]
+    else:
+        preset = f"scheme: {get_scheme(recipe.quantization_mode).preset}"
+        modifier, fields = "QuantizationModifier", ["targets: [Linear]", ignored, preset]
+    body = "".join(f"      {field}\n" for field in fields)
+    return f"default_stage:\n  default_modifiers:\n    {modifier}:\n{body}".encode()
 
 
 def to_json(document: object) -> bytes:

@@ -1,14 +1,14 @@
 """Which tensors are quantized, told from their names and shapes."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from paddock.weights.checkpoint.architecture import TOWER
 from paddock.weights.checkpoint.header import Tensor
+from paddock.weights.schemes import get_scheme
 
 FLOATS = ("BF16", "F16", "F32")
-BLOCK = 128
 
 _FULL_PRECISION = re.compile(
     r"(.*_)?(lm_head|router|gate|norm|layernorm|indexer)|(.*_)?embed.*|wte|wpe"
@@ -42,7 +42,17 @@ def stays_in_full_precision(module: str) -> bool:
 def fits(mode: str, module: str, shape: tuple[int, ...]) -> bool:
     """Block kernels need whole blocks on the input side, and on both where layers are merged."""
     sides = shape if _MERGED.fullmatch(module) else shape[1:]
-    return 0 not in shape and (mode != "fp8_block" or all(side % BLOCK == 0 for side in sides))
+    return 0 not in shape and all(side % (get_scheme(mode).block or 1) == 0 for side in sides)
+
+
+def ragged_attention(tensors: Mapping[str, Tensor], mode: str) -> str | None:
+    """A q or k projection that ends within a block, though vLLM joins it to the next one."""
+    if not (block := get_scheme(mode).block):
+        return None
+    for name in sorted(select_matrices(tensors.values(), mode).quantized):
+        if name.endswith(("q_proj.weight", "k_proj.weight")) and tensors[name].shape[0] % block:
+            return tensors[name].module
+    return None
 
 
 def select_matrices(tensors: Iterable[Tensor], mode: str) -> Selection:

@@ -159,8 +159,9 @@ class _FileWriter(Writer):
                 data = data[self._file.write(data) :]
             unflushed = self._written - self._flushed
             if unflushed >= _WRITEBACK_BYTES and hasattr(os, "posix_fadvise"):
-                # This starts the disk on these pages now, so the last fsync has little to wait for.
-                os.posix_fadvise(self._file.fileno(), self._flushed, 0, os.POSIX_FADV_DONTNEED)
+                # This starts the disk on new pages, so the last fsync has little to wait for, and
+                # frees the written ones, which are much cheaper to fill again than fresh memory.
+                os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 self._flushed = self._written
 
     def commit(self) -> None:

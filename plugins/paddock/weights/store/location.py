@@ -79,12 +79,6 @@ class Location(Reader):
     def require_room(self, size: int) -> None:
         """Fail early if it is known that `size` more bytes will not fit."""
 
-    def download(self, folder: Path) -> None:
-        """Copy the artifact into `folder`, checking each file. The manifest arrives last."""
-        from paddock.weights.store.fetch import fetch, find_artifact
-
-        fetch(find_artifact(self), folder)
-
 
 def open_location(uri: str, s3_client: Callable[[], Any] | None = None) -> Location:
     """`s3_client` makes a boto3 client. Without it, the `AWS_*` variables apply."""

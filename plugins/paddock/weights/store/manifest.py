@@ -1,9 +1,10 @@
 """The file that makes an artifact complete. It is written last and deleted first."""
 
 import json
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, model_serializer
 
 from paddock.errors import PermanentError
 from paddock.weights.store.reader import File, stays_inside
@@ -25,12 +26,26 @@ def _inside(name: str) -> str:
 FileName = Annotated[str, AfterValidator(_inside)]
 
 
+class Calibration(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    method: str
+    group_size: int
+    conversations_sha256: str
+
+
 class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     weight_format: str
     quantization_mode: str
     quantizer: Literal["streaming", "llmcompressor"] | None = None
+    calibration: Calibration | None = None
+
+    @model_serializer(mode="wrap")
+    def _as_in_earlier_keys(self, serialize: Callable[["Recipe"], dict[str, Any]]) -> Any:
+        """Keys are hashes of this, and those of release 0.1.0 had no `calibration`."""
+        return {k: v for k, v in serialize(self).items() if v or k != "calibration"}
 
 
 class StoredFile(BaseModel):
@@ -48,6 +63,7 @@ class Manifest(BaseModel):
     installation: str | None = None
     source: str
     commit: str | None
+    subfolder: str | None = None
     base_model: str | None = None
     base_commit: str | None = None
     recipe: Recipe

@@ -1,0 +1,1 @@
+"""The conversations to which 4-bit weights are fitted."""
