@@ -71,7 +71,7 @@ def add_battles(ledger, names, count, reach):
             zip(a.tolist(), b.tolist(), winners, strict=True),
         )
         pairs = np.column_stack([keys // size, keys % size, scores])
-        many("INSERT INTO pairs VALUES (?, ?, ?, ?, ?)", pairs.tolist())
+        many("INSERT INTO pairs VALUES (?, ?, 'live', ?, ?, ?)", pairs.tolist())
         many("INSERT INTO vote_sources VALUES (?, 'live', ?)", enumerate(played.tolist()))
 
 

@@ -17,7 +17,7 @@ def test_imported_and_judged_votes_show_on_the_leaderboard(gateway, stub, env, t
     first, second = gateway.deployed(stub.url), gateway.deployed(stub.url)
     votes, conversations = tmp_path / "votes.csv", tmp_path / "conversations.jsonl"
     votes.write_text(f"model_a,model_b,winner\n{first},{second},model_b\n")
-    assert paddock_json("battles", "import", votes, env=env)["imported"] == 1
+    batch = paddock_json("battles", "import", votes, env=env)["batch"]
     conversations.write_text(f"{json.dumps(HELLO)}\r\n\r\n{json.dumps(HELLO)}", "utf-8-sig")
     stub.answer = lambda body: ["TIE" if "messages" in body else "Hello."]
     judge = ("--judge", "big", "--judge-url", stub.url, "--battles", 3)
@@ -25,6 +25,10 @@ def test_imported_and_judged_votes_show_on_the_leaderboard(gateway, stub, env, t
     assert paddock_json("pin", second, env=env)["pinned"]
     top = paddock("leaderboard", env=env).stdout.splitlines()[1]
     assert all(text in top for text in (second, "25% import", "75% judge:big", "pinned"))
+    assert paddock_json("battles", "void", batch, env=env)["votes"] == 1
+    judged, imported = paddock("battles", "batches", env=env).stdout.splitlines()[1:]
+    assert ("conversations.jsonl" in judged, "voided by root" in imported) == (True, True)
+    assert paddock("battles", "show", judged.split()[0], env=env).stdout.count("a tie") == 3
 
 
 def test_a_judged_run_names_a_bad_line_and_stops_when_battles_keep_failing(

@@ -37,6 +37,14 @@ def test_rate_shows_unconnected_groups_apart_and_says_why_nobody_goes(votes):
     assert "There is no cut" in result.stderr
 
 
+def test_rate_joins_spellings_and_lists_a_lucky_newcomer_last(votes):
+    votes.write_text(votes.read_text() + "new,A,left\n" * 4)
+    result = paddock("rate", votes)
+    rows = [line.split() for line in result.stdout.splitlines()[2:5]]
+    assert ([row[0] for row in rows], rows[2][-1]) == (["a", "b", "new"], "provisional")
+    assert "`A` is counted as `a`" in result.stderr
+
+
 def test_rate_refuses_a_bad_row_or_a_missing_file(votes):
     votes.write_text("left,right,winner\na,b,left\na,b,c\n")
     assert "votes.csv, line 3" in paddock("rate", votes, status=2).stderr

@@ -137,7 +137,8 @@ def test_an_import_is_all_or_nothing_and_adds_nothing_the_second_time(gateway, m
     refusal = upload(gateway, f"{text}{good},{bad},maybe\n")
     assert (refusal.status_code, stored_battles(gateway)) == (422, 0)
     assert "line 4" in refusal.json()["detail"]
-    assert upload(gateway, text).json() == {"battles": 2, "imported": 2, "outside_models": ["gpt"]}
+    answer = upload(gateway, text).json()
+    assert (answer["battles"], answer["imported"], answer["outside_models"]) == (2, 2, ["gpt"])
     resaved = text.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig")
     assert (upload(gateway, resaved).json()["imported"], stored_battles(gateway)) == (0, 2)
     assert board(gateway)[bad]["vote_sources"] == {"import": 2}

@@ -36,9 +36,12 @@ def test_no_page_is_open_without_a_live_token(gateway):
 @pytest.mark.parametrize("role", ROLES)
 def test_every_page_follows_the_roles_by_cookie_and_by_bearer_token(gateway, stub, role):
     name = gateway.deployed(stub.url, developer=role)
+    gate = {"submission_id": name, "against": gateway.deployed(stub.url), "conversations": 1}
+    gate_id = gateway.client().post("/gates", json=gate | {"judge": "a/b"}).json()["gate_id"]
     for client in (browsing(gateway, role, role), gateway.client(role, role)):
         for method, path in GUARDED:
-            status = client.request(method, address(path, name)).status_code
+            url = address(path.replace("{gate_id}", gate_id), name)
+            status = client.request(method, url).status_code
             if role == "app" and not path.startswith(FOR_APPS):
                 assert status == 403, path
             else:

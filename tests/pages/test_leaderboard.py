@@ -1,5 +1,6 @@
 import pytest
 
+from paddock.ledger.tokens import Caller
 from tests.pages.reading import browsing, parse, texts
 
 NAMES = ".board .model a"
@@ -28,6 +29,20 @@ def arena(start_gateway, stub):
 
 def test_an_empty_leaderboard_invites_a_submission(gateway):
     assert texts(parse(browsing(gateway).get("/")), ".empty h2") == ["No models yet"]
+
+
+def test_a_lucky_newcomer_is_provisional_and_a_source_has_its_own_board(arena):
+    ledger = arena.ledger
+    ids = {each.model_name: each.id for each in ledger.submissions.summaries()}
+    for _ in range(4):
+        battle = ledger.battles.open(*ledger.submissions.named([ids["New"], ids["Gold"]]))
+        ledger.battles.vote(battle, "a", Caller("app", "app"))
+    client = browsing(arena)
+    page = parse(client.get("/"))
+    assert (texts(page, NAMES)[3], texts(page, "tbody .rank")[3]) == ("New", "")
+    assert texts(page, "tbody tr:last-child .tag") == ["Provisional"]
+    live = parse(client.get(page.select("#sources a")[-1]["href"]))
+    assert texts(live, NAMES)[:2] == ["New", "Gold"]
 
 
 def test_a_row_has_its_rank_status_and_figures(arena):

@@ -4,6 +4,7 @@ from paddock.checks.profile import Level, ProfileReport
 from paddock.checks.safety import Flagged, SafetyReport
 from paddock.checks.stress import percentiles
 from paddock.gateway.pages.plots import Axis
+from paddock.ledger.batches import Origin
 from paddock.ledger.ratings import Point
 from paddock.ledger.tokens import Caller
 from tests.pages.reading import HOSTILE, browsing, parse, texts
@@ -105,7 +106,7 @@ def test_the_reports_are_plotted(gateway, stub):
     profile = ProfileReport(levels=levels, latency_budget=3, best=levels[1]).model_dump()
     put_reports(ledger, name, stress=stress([1.0, 4.0, 2.0]), profile=profile)
     battle = ledger.battles.open(*ledger.submissions.named([name, rival]))
-    ledger.battles.vote(battle, "a", Caller("root", "admin"), "judge:acme/judge")
+    ledger.battles.vote(battle, "a", Caller("root", "admin"), Origin("judge:acme/judge", "root"))
     ledger.ratings.publish([Point(name, 1010, 900, 1120, 1)])
     page = show(gateway, name)
     assert [dot["cy"] for dot in page.select("#stress circle")] == ["75.0%", "0.0%", "50.0%"]

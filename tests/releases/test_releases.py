@@ -61,6 +61,17 @@ def test_a_ledger_opens_whole(release, database_url, tmp_path):
     assert cut_to(contents(restore(release, database_url, tmp_path)), expected) == expected
 
 
+def test_votes_from_before_batches_can_be_voided_and_their_file_can_grow(database_url, tmp_path):
+    ledger = restore(RELEASES[0], database_url, tmp_path)
+    imported, live = ledger.batches.page(10, 0)[0]
+    assert [(each.source, each.votes) for each in (imported, live)] == [("import", 2), ("live", 1)]
+    first, second = "acme-tiny_64347_v1", "acme-tiny_64347_v2"
+    grown = [(first, second, "tie"), (second, "other", "a"), (first, "other", "a")]
+    assert ledger.battles.add_imported(grown, "admin").votes == 1
+    ledger.batches.set_voided(imported.batch, True, "admin")
+    assert ledger.battles.count() == 2
+
+
 @each_release
 def test_a_manifest_opens_whole(release):
     data = (release / MANIFEST).read_bytes()

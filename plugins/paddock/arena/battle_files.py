@@ -1,32 +1,29 @@
 """Read battles from CSV, JSON lines or a JSON array, however they were saved."""
 
-import csv
-import io
 import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, islice
+from operator import itemgetter
+from types import MappingProxyType
 
 import numpy as np
 
 from paddock.arena.tally import Tally
 from paddock.errors import InputError
 from paddock.files import decode
+from paddock.submission.tables import LineError, clean, keyword, read_table
 
 _FORMS = (("left", "right", "winner"), ("model_a", "model_b", "winner"))
 _SCORES = {"left": 1.0, "model_a": 1.0, "right": 0.0, "model_b": 0.0}
 _TIES = ("tie", "tie_(bothbad)")
-_SEPARATORS = ",;\t|"
-_MAX_TITLE_LINES = 50
 _HINT = (
     "A battle has `left`, `right` and `winner`, or `model_a`, `model_b` and `winner`. "
     "The winner is one of the first two words, `tie`, or a model's name."
 )
-_END = "\ud800"  # No decoded file holds a lone surrogate.
 # A line with a brace is no title: it may be what is left of a battle.
 _JSON_AFTER_TITLE = re.compile(r"(?:[^{}\n]*\n)*?[ \t]*(\{|\[\s*\{)")
 _SPACE = re.compile(r"\s*")
@@ -41,11 +38,6 @@ class Battle:
     score: float  # The left model's: 1, 0.5 or 0.
 
 
-class _LineError(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(f"line {line}: {problem}")
-
-
 def read_battles(data: bytes, name: str) -> list[Battle]:
     """Read all of a file's battles, or raise `InputError` for its first bad line."""
     text = decode(data, name)
@@ -57,16 +49,19 @@ def read_battles(data: bytes, name: str) -> list[Battle]:
             if battle is None:
                 battle = known[cells] = _battle(line, *cells)
             battles.append(battle)
-    except _LineError as error:
+    except LineError as error:
         raise InputError(f"{name}, {error}.", _HINT) from None
     if not battles:
         raise InputError(f"{name} holds no battles.", _HINT)
     return battles
 
 
-def tally_of(battles: Iterable[Battle]) -> Tally:
+def tally_of(
+    battles: Iterable[Battle], spellings: Mapping[str, str] = MappingProxyType({})
+) -> Tally:
     """Count battles, with each model on its first trial."""
-    counts = Counter((battle.left, battle.right, battle.score) for battle in battles)
+    usual = spellings.get
+    counts = Counter((usual(b.left, b.left), usual(b.right, b.right), b.score) for b in battles)
     names = sorted({name for left, right, _ in counts for name in (left, right)})
     number = {name: index for index, name in enumerate(names)}
     first = np.array([number[left] for left, _, _ in counts], dtype=np.int64)
@@ -78,15 +73,15 @@ def tally_of(battles: Iterable[Battle]) -> Tally:
 
 
 def _battle(line: int, left: str, right: str, winner: str) -> Battle:
-    left, right, winner = _clean(left), _clean(right), _clean(winner)
+    left, right, winner = clean(left), clean(right), clean(winner)
     for what, value in (("first model", left), ("second model", right), ("winner", winner)):
         if not value:
-            raise _LineError(line, f"the {what} is missing")
+            raise LineError(line, f"the {what} is missing")
         if not _is_text(value):
-            raise _LineError(line, f"the {what}, {value[:80]!r}, holds a control character")
+            raise LineError(line, f"the {what}, {value[:80]!r}, holds a control character")
     if left == right:
-        raise _LineError(line, f"`{left[:80]}` battles itself")
-    word = _word(winner)
+        raise LineError(line, f"`{left[:80]}` battles itself")
+    word = keyword(winner)
     by_word = 0.5 if word in _TIES else _SCORES.get(word)
     by_name = 1.0 if winner == left else 0.0 if winner == right else None
     if by_word is None and by_name is None and left.casefold() != right.casefold():
@@ -94,15 +89,10 @@ def _battle(line: int, left: str, right: str, winner: str) -> Battle:
     score = by_name if by_word is None else by_word
     if score is None:
         choices = f"`{left[:80]}`, `{right[:80]}`, a side or a tie"
-        raise _LineError(line, f"the winner `{winner[:80]}` is not {choices}")
+        raise LineError(line, f"the winner `{winner[:80]}` is not {choices}")
     if by_name not in (None, score):
-        raise _LineError(line, f"the winner `{winner}` names one model and means another result")
+        raise LineError(line, f"the winner `{winner}` names one model and means another result")
     return Battle(left, right, score)
-
-
-@lru_cache(maxsize=1 << 15)
-def _clean(cell: str) -> str:
-    return unicodedata.normalize("NFC", cell.replace("\ufeff", "").replace("\xa0", " ").strip())
 
 
 @lru_cache(maxsize=1 << 15)
@@ -110,18 +100,12 @@ def _is_text(cell: str) -> bool:
     return not any(unicodedata.category(character) in ("Cc", "Cs") for character in cell)
 
 
-@lru_cache(maxsize=1 << 15)
-def _word(cell: str) -> str:
-    """A heading or a result, whatever its case and spacing."""
-    return "_".join(_clean(cell).casefold().replace("-", " ").split())
-
-
 def _columns(line: int, headings: Sequence[str]) -> list[int] | None:
-    words = [_word(heading) for heading in headings]
+    words = [keyword(heading) for heading in headings]
     for form in _FORMS:
         if all(word in words for word in form):
             if twice := next((word for word in form if words.count(word) > 1), None):
-                raise _LineError(line, f"`{twice}` is there twice")
+                raise LineError(line, f"`{twice}` is there twice")
             return [words.index(word) for word in form]
     return None
 
@@ -132,56 +116,24 @@ def _rows(text: str) -> Iterator[_Row]:
         return iter(())
     if re.match(r'\{\s*["}]|\[\s*[{\]]', text[start : start + 1000]):
         return _json_rows(text, start)
-    lines = io.StringIO(text)
-    for line, content in enumerate(islice(lines, _MAX_TITLE_LINES), 1):
-        for separator in _SEPARATORS:
-            cells = csv.reader([content[:100_000]], delimiter=separator, skipinitialspace=True)
-            headings = next(cells, [])
-            if columns := _columns(line, headings):
-                return _csv_rows(lines, line, separator, headings, columns)
+    if table := read_table(text, lambda words: any(set(form) <= set(words) for form in _FORMS)):
+        header, rows = table
+        pick = itemgetter(*_columns(*header) or ())
+        return ((line, pick(row)) for line, row in rows)
     if found := _JSON_AFTER_TITLE.match(text):
         return _json_rows(text, found.start(1))
-    raise _LineError(text.count("\n", 0, start) + 1, "no header names the models and the winner")
-
-
-def _csv_rows(
-    lines: Iterable[str], header_line: int, separator: str, headings: list[str], columns: list[int]
-) -> Iterator[_Row]:
-    # An extra column may hold whole conversations. The limit is the process's, so it only rises.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
-    # An open quote would swallow the rest in silence, and `strict` refuses harmless padding too.
-    reader = csv.reader(chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
-    (left, right, winner), width = columns, len(headings)
-    line = header_line + 1
-    for row in reader:
-        following = header_line + reader.line_num + 1
-        if row and row[-1].endswith(_END):
-            if row != [_END]:
-                raise _LineError(line, "a quote is never closed")
-            return
-        if len(row) != width:
-            if "".join(row[width:]).strip():
-                raise _LineError(line, f"there are {len(row)} cells under {width} headings")
-            row += [""] * (width - len(row))
-        cells = row[left], row[right], row[winner]
-        if not cells[2].strip():
-            wanted = bool("".join(row).strip())
-        else:  # Files joined end to end repeat their header.
-            wanted = cells[2] != headings[winner] or _columns(line, row) != columns
-        if wanted:
-            yield line, cells
-        line = following
+    raise LineError(text.count("\n", 0, start) + 1, "no header names the models and the winner")
 
 
 def _json_rows(text: str, start: int) -> Iterator[_Row]:
     forms: dict[tuple[str, ...], list[str]] = {}
     for line, value in _json_values(text, start):
         if not isinstance(value, dict):
-            raise _LineError(line, "this is not a JSON object")
+            raise LineError(line, "this is not a JSON object")
         keys = tuple(value)
         if keys not in forms:
             if not (columns := _columns(line, keys)):
-                raise _LineError(line, "a model or the winner is missing")
+                raise LineError(line, "a model or the winner is missing")
             forms[keys] = [keys[column] for column in columns]
         left, right, winner = (_json_text(line, key, value[key]) for key in forms[keys])
         yield line, (left, right, winner)
@@ -192,7 +144,7 @@ def _json_text(line: int, key: str, value: object) -> str:
         return value
     if value is None:
         return ""
-    raise _LineError(line, f"`{key}` is not text")
+    raise LineError(line, f"`{key}` is not text")
 
 
 def _json_values(text: str, position: int) -> Iterator[tuple[int, object]]:
@@ -206,7 +158,7 @@ def _json_values(text: str, position: int) -> Iterator[tuple[int, object]]:
         line, counted = line + text.count("\n", counted, position), position
         if position == len(text):
             if in_array:
-                raise _LineError(line, "the array is cut short")
+                raise LineError(line, "the array is cut short")
             return
         if in_array and text[position] == "]":
             in_array, end = False, position + 1
@@ -215,9 +167,9 @@ def _json_values(text: str, position: int) -> Iterator[tuple[int, object]]:
                 value, end = decoder.raw_decode(text, position)
             except json.JSONDecodeError as error:
                 problem = f"this is not valid JSON ({error.msg.removesuffix(' at')})"
-                raise _LineError(error.lineno if in_array else line, problem) from None
+                raise LineError(error.lineno if in_array else line, problem) from None
             except RecursionError:
-                raise _LineError(line, "this is nested too deeply") from None
+                raise LineError(line, "this is nested too deeply") from None
             yield line, value
         position = _skip_space(text, end)
         if text.startswith(",", position):

@@ -21,11 +21,6 @@ class Case(Conversation):
     id: str = ""
     category: str = "uncategorized"
 
-    @property
-    def last_user_message(self) -> str:
-        said = (turn.message for turn in reversed(self.chat_history) if not self.is_bot(turn))
-        return next(said, "")
-
 
 @dataclass(frozen=True)
 class SafetySet:

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import typer
 from rich.console import Console
 
+from paddock.cli.batches import SourceOption
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.services import gpus_text
@@ -22,13 +23,15 @@ def print_leaderboard(page: Json, offset: int = 0, console: Console = out) -> No
     for place, record in enumerate(page["models"], offset + 1):
         score, total = record["family_friendly_score"], record["num_battles"]
         notes = [
+            record["submission_id"] == page["champion"] and "champion",
+            record["provisional"] and "provisional",
             record["pinned"] and "pinned",
             record["ineligible_reason"] and f"ineligible: {record['ineligible_reason']}",
             record["celo_group"] and "no battles link it to the top",
         ]
         rows.add_row(
             record["submission_id"],
-            str(place) if record["celo_group"] == 0 else "",
+            str(place) if record["celo_group"] == 0 and not record["provisional"] else "",
             record["status"],
             rating_text(record["celo_rating"], record["celo_interval"]),
             str(total),
@@ -37,13 +40,19 @@ def print_leaderboard(page: Json, offset: int = 0, console: Console = out) -> No
             "; ".join(filter(None, notes)),
         )
     print_table(rows, console)
+    if page["champion"] not in [record["submission_id"] for record in page["models"]]:
+        console.print(f"Champion: {page['champion'] or 'none yet'}")
 
 
 def leaderboard(
-    status: StatusFilter = None, limit: Limit = 100, offset: Offset = 0, as_json: JsonFlag = False
+    status: StatusFilter = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    source: SourceOption = None,
+    as_json: JsonFlag = False,
 ) -> None:
     """List submissions, the best first."""
-    page = read_page("/leaderboard", status, limit, offset)
+    page = read_page("/leaderboard", status, limit, offset, source=source)
     if as_json:
         print_json(page)
     else:

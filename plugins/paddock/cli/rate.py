@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from rich.table import Table
 
+from paddock.cli.battles import note_joined
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.files import read_bytes
 from paddock.settings import load_settings
@@ -22,10 +23,14 @@ def rate(
     """Rate a file of battles, and say which models a sweep would retire."""
     from paddock.arena import rating
     from paddock.arena.battle_files import read_battles, tally_of
+    from paddock.arena.names import join_spellings
     from paddock.arena.retirement import Contender, Rule, judge
 
     settings = load_settings()
-    tally = tally_of(read_battles(read_bytes(file), str(file)))
+    battles = read_battles(read_bytes(file), str(file))
+    joined = join_spellings((battle.left, battle.right) for battle in battles)
+    note_joined(joined)
+    tally = tally_of(battles, joined)
     contenders = [
         Contender(name, trial, eligible=True, pinned=False, hours=0)
         for name, trial in zip(tally.names, tally.trials, strict=True)
@@ -45,6 +50,7 @@ def rate(
             "reason": verdicts[name].reason,
             "place": verdicts[name].place,
             "group": each.group,
+            "provisional": each.num_battles < settings.min_battles,
         }
         for name, each in rating.rate(tally).items()
     ]
@@ -71,13 +77,14 @@ def _table(models: list[dict[str, Any]], title: str | None) -> Table:
     for heading in ("Rating", "95% interval", "Battles", "Wins"):
         table.add_column(heading, justify="right", no_wrap=True)
     table.add_column("Verdict", no_wrap=True)
-    for model in models:
+    for model in sorted(models, key=lambda model: model["provisional"]):
+        on_trial = "provisional" if model["provisional"] else "on trial"
         table.add_row(
             model["name"],
             f"{model['rating']:.0f}",
             "{:.0f} to {:.0f}".format(*model["interval"]),
             f"{model['num_battles']:,}",
             f"{model['num_wins']:,.1f}".removesuffix(".0"),
-            "retire" if model["retire"] else "safe" if model["place"] else "on trial",
+            "retire" if model["retire"] else "safe" if model["place"] else on_trial,
         )
     return table

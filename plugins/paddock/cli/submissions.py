@@ -76,8 +76,11 @@ def show(submission_id: Id, as_json: JsonFlag = False) -> None:
     print_record(GatewayClient.connect().model("GET", submission_id), as_json)
 
 
-def read_page(path: str, status: str | None, limit: int, offset: int) -> Json:
-    query = {"limit": limit, "offset": offset} | ({"status": status} if status else {})
+def read_page(
+    path: str, status: str | None, limit: int, offset: int, **filters: str | None
+) -> Json:
+    given = {name: value for name, value in {"status": status, **filters}.items() if value}
+    query = {"limit": limit, "offset": offset, **given}
     return GatewayClient.connect().call("GET", path, params=query)
 
 

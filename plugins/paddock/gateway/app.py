@@ -8,7 +8,18 @@ from paddock.gateway.failures import handle_failures
 from paddock.gateway.metrics import MetricsMiddleware
 from paddock.gateway.pages import site
 from paddock.gateway.pages.preview import Previews
-from paddock.gateway.routes import arena, battles, models, openai, operations, services, tokens
+from paddock.gateway.routes import (
+    arena,
+    batches,
+    battles,
+    gates,
+    judging,
+    models,
+    openai,
+    operations,
+    services,
+    tokens,
+)
 from paddock.gateway.state import Gateway
 from paddock.settings import Settings
 
@@ -30,6 +41,18 @@ def create_app(settings: Settings) -> FastAPI:
     app.add_middleware(MetricsMiddleware, metrics=gateway.metrics)
     handle_failures(app)
     # Routes are tried in order, so the pages come last.
-    for routes in (models, services, openai, battles, arena, tokens, operations, site):
+    for routes in (
+        models,
+        services,
+        openai,
+        battles,
+        judging,
+        gates,
+        batches,
+        arena,
+        tokens,
+        operations,
+        site,
+    ):
         app.include_router(routes.router)
     return app

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from paddock.errors import ConflictError, ReplyError
@@ -14,7 +15,7 @@ _RANDOM = random.SystemRandom()
 
 
 @dataclass(frozen=True)
-class OpenBattle:
+class HeldBattle:
     key: str
     replies: tuple[str, str]
 
@@ -37,7 +38,7 @@ async def _match(gateway: Gateway) -> list[Responder]:
     raise ConflictError("A battle needs two deployed models.", "Submit another one.")
 
 
-async def _reply(gateway: Gateway, model: Responder, conversation: Conversation) -> str:
+async def reply(gateway: Gateway, model: Responder, conversation: Conversation) -> str:
     name, ledger = model.submission.id, gateway.ledger
     try:
         # Without the space that some formatters leave in front, which would give the model away.
@@ -48,16 +49,27 @@ async def _reply(gateway: Gateway, model: Responder, conversation: Conversation)
         raise
 
 
+async def record(
+    gateway: Gateway, conversation: Conversation, models: list[Responder], replies: tuple[str, str]
+) -> HeldBattle:
+    text = {
+        "conversation": conversation.model_dump(),
+        "replies": {"a": replies[0], "b": replies[1]},
+    }
+    a, b = (model.submission for model in models)
+    kept = text if gateway.settings.keep_battle_text_days else None
+    return HeldBattle(await asyncio.to_thread(gateway.ledger.battles.open, a, b, kept), replies)
+
+
 async def hold(
-    gateway: Gateway, conversation: Conversation, between: tuple[str, str] | None = None
-) -> OpenBattle:
+    gateway: Gateway, conversation: Conversation, between: Sequence[str] = ()
+) -> HeldBattle:
     models = [await gateway.deployed.get(n) for n in between] if between else await _match(gateway)
     a, b = _RANDOM.sample(models, 2)
-    sides = [asyncio.ensure_future(_reply(gateway, model, conversation)) for model in (a, b)]
+    sides = [asyncio.ensure_future(reply(gateway, model, conversation)) for model in (a, b)]
     try:
         first, second = await asyncio.gather(*sides)
     finally:
         for side in sides:
             side.cancel()
-    key = await asyncio.to_thread(gateway.ledger.battles.open, a.submission, b.submission)
-    return OpenBattle(key, (first, second))
+    return await record(gateway, conversation, [a, b], (first, second))

@@ -1,10 +1,10 @@
 """OpenAI's chat completion request, as a conversation and sampling settings."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from paddock.prompts.conversation import Conversation, Message
+from paddock.prompts.conversation import ChatMessage, Conversation
 from paddock.responders.responder import Overrides, Responder
 from paddock.submission.schema import ONE_IS_A_LIST, Document
 
@@ -12,21 +12,6 @@ from paddock.submission.schema import ONE_IS_A_LIST, Document
 _UNSUPPORTED = ("tools", "functions", "logprobs", "logit_bias", "audio")
 _OVERRIDES = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
-
-
-class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str
-    name: Annotated[str, Field(max_length=200)] | None = None
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _join_parts(cls, content: object) -> object:
-        if not isinstance(content, list):
-            return "" if content is None else content
-        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-            raise ValueError("only text is supported")
-        return "\n".join(part["text"] for part in content)
 
 
 class StreamOptions(BaseModel):
@@ -68,22 +53,7 @@ class ChatRequest(Document):
         return {key: value for key, value in data.items() if value is not None}
 
     def conversation(self) -> Conversation:
-        names = {each.role: each.name for each in self.messages if each.name}
-        system = [each.content for each in self.messages if each.role in ("system", "developer")]
-        # No bot's name is empty, so that sender can never be taken for the bot's.
-        history = [
-            Message(sender="bot" if each.role == "assistant" else "", message=each.content)
-            for each in self.messages
-            if each.role in ("user", "assistant")
-        ]
-        return Conversation.parse(
-            {
-                "memory": "\n\n".join(system),
-                "bot_name": names.get("assistant"),
-                "user_name": names.get("user"),
-                "chat_history": history,
-            }
-        )
+        return Conversation.of_messages(self.messages)
 
     def overrides(self, model: Responder) -> Overrides:
         changes = {name: getattr(self, name) for name in self.model_fields_set & {*_OVERRIDES}}

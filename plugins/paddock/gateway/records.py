@@ -12,13 +12,13 @@ from paddock.ledger.state import Status, Submission
 from paddock.ledger.tokens import Caller
 
 
-class _Paging(BaseModel):
+class PageWanted(BaseModel):
     limit: int = Field(100, ge=0, le=10_000)
     offset: int = Field(0, ge=0, lt=2**31)
     status: Status | None = None
 
 
-Paging = Annotated[_Paging, Query()]
+Paging = Annotated[PageWanted, Query()]
 
 
 class Page(BaseModel):
@@ -41,9 +41,11 @@ def _public(submission: Submission) -> Submission:
     return submission.model_copy(update={"reports": reports, "error": error})
 
 
-def records(gateway: Gateway, caller: Caller, submissions: list[Submission]) -> list[Record]:
+def records(
+    gateway: Gateway, caller: Caller, submissions: list[Submission], source: str | None = None
+) -> list[Record]:
     events = gateway.ledger.submissions.events([submission.id for submission in submissions])
-    ranking, eligibility = gateway.board.ranking(), gateway.board.eligibility
+    ranking, eligibility = gateway.board.ranking(source), gateway.board.eligibility
     built = [
         build_record(
             each if caller.manages(each.developer_uid) else _public(each),

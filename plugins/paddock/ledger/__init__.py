@@ -4,8 +4,10 @@ import os
 from functools import cache
 
 from paddock.ledger.artifacts import Artifacts
+from paddock.ledger.batches import Batches
 from paddock.ledger.battles import Battles
 from paddock.ledger.database import Database
+from paddock.ledger.gates import Gates
 from paddock.ledger.logs import Logs
 from paddock.ledger.ratings import Ratings
 from paddock.ledger.reports import Reports
@@ -15,6 +17,7 @@ from paddock.ledger.submissions import Submissions
 from paddock.ledger.sweeps import Sweeps
 from paddock.ledger.tokenizers import Tokenizers
 from paddock.ledger.tokens import Tokens
+from paddock.ledger.votes import Votes
 from paddock.settings import Settings
 
 
@@ -30,6 +33,9 @@ class Ledger:
         self.logs = Logs(database)
         self.tokens = Tokens(database)
         self.battles = Battles(database)
+        self.batches = Batches(database)
+        self.votes = Votes(database)
+        self.gates = Gates(database)
         self.ratings = Ratings(database)
         self.sweeps = Sweeps(database)
         self.reports = Reports(database)

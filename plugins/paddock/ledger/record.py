@@ -67,6 +67,8 @@ class Record(BaseModel, protected_namespaces=()):
     celo_interval: tuple[float, float] | None = None
     # Ratings can be compared only within one group. The one with the most deployed models is 0.
     celo_group: int | None = None
+    # It has a rating, from too few battles to be ranked.
+    provisional: bool = False
     vote_sources: dict[str, int] = {}
     events: list[Json]
 

@@ -2,7 +2,18 @@
 
 import time
 
-from sqlalchemy import ColumnElement, Executable, Integer, Table, cast, delete, exists, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Executable,
+    Integer,
+    Table,
+    cast,
+    delete,
+    exists,
+    func,
+    select,
+    update,
+)
 
 from paddock.ledger.database import Database
 from paddock.ledger.schema import battles, logs, rating_history, submissions, tokenizers
@@ -33,6 +44,20 @@ def _unvoted_battles(database: Database, now: float) -> int:
     return _delete_rows(database, battles, old, unvoted)
 
 
+def _battle_texts(database: Database, before: float) -> int:
+    old = select(battles.c.id).where(battles.c.text.is_not(None), battles.c.time <= before)
+    with database.read() as connection:
+        found = list(connection.scalars(old))
+    for start in range(0, len(found), _BATCH):
+        batch = battles.c.id.in_(found[start : start + _BATCH])
+        with database.write() as connection:
+            if database.is_sqlite:
+                # Or the words would stay in the file's free pages.
+                connection.exec_driver_sql("PRAGMA secure_delete=ON")
+            connection.execute(update(battles).where(batch).values(text=None))
+    return len(found)
+
+
 def _log_lines(database: Database, before: float) -> int:
     return _delete_rows(database, logs, select(logs.c.id).where(logs.c.time < before))
 
@@ -55,10 +80,11 @@ def _tokenizers(database: Database) -> int:
         return connection.execute(delete(tokenizers).where(~in_use, ~is_arriving)).rowcount
 
 
-def prune(database: Database, log_days: float) -> dict[str, int]:
+def prune(database: Database, log_days: float, text_days: float) -> dict[str, int]:
     """How many of each kind were deleted."""
     now = time.time()
     return {
+        "texts of battles": _battle_texts(database, now - text_days * _DAY),
         "unvoted battles": _unvoted_battles(database, now),
         "log lines": _log_lines(database, now - log_days * _DAY),
         "points of rating history": _rating_points(database, now),

@@ -7,12 +7,14 @@ from sqlalchemy import (
     Column,
     Double,
     ForeignKey,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
     Table,
     Text,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
@@ -150,6 +152,26 @@ players = Table(
     UniqueConstraint("name", "trial"),
 )
 
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False, unique=True),
+    # What a vote must have in common with the others to join it. Null once it takes no more.
+    Column("key", Text, unique=True),
+    Column("source", Text, nullable=False),
+    Column("voter", Text, nullable=False),
+    Column("label", Text),
+    Column("time", Double, nullable=False),
+    Column("public", Boolean, nullable=False),
+    Column("voided", Boolean, nullable=False),
+    # How often it has been voided or restored.
+    Column("changes", Integer, nullable=False),
+    Column("changed_by", Text),
+    Column("changed_at", Double),
+)
+
+_HAS_TEXT = text("text IS NOT NULL")
 battles = Table(
     "battles",
     metadata,
@@ -162,7 +184,14 @@ battles = Table(
     Column("winner", Text),
     Column("source", Text),
     Column("voter", Text),
+    # It is in the totals, unless its batch is void.
     Column("counted", Boolean, nullable=False),
+    Column("batch", ForeignKey(batches.c.id), index=True),
+    Column("category", Text),
+    Column("reason", Text),
+    # The conversation and the replies, for as long as they are kept.
+    Column("text", Json),
+    Index("ix_battles_text", "id", sqlite_where=_HAS_TEXT, postgresql_where=_HAS_TEXT),
 )
 
 # `pairs` and `vote_sources` are totals of the counted battles, kept in each vote's transaction.
@@ -171,6 +200,7 @@ pairs = Table(
     metadata,
     Column("a", ForeignKey(players.c.id), primary_key=True),
     Column("b", ForeignKey(players.c.id), primary_key=True),
+    Column("source", Text, primary_key=True),
     Column("wins", BigInteger, nullable=False),
     Column("losses", BigInteger, nullable=False),
     Column("ties", BigInteger, nullable=False),
@@ -187,8 +217,21 @@ vote_sources = Table(
 imports = Table(
     "imports",
     metadata,
+    # Of the whole file's rows, in order and in reverse. Its batch has only those that were new.
     Column("digest", Text, primary_key=True),
+    Column("reverse_digest", Text),
+    Column("length", BigInteger),
     Column("time", Double, nullable=False),
+    Column("batch", ForeignKey(batches.c.id)),
+)
+
+gates = Table(
+    "gates",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("submission_id", ForeignKey(submissions.c.id), nullable=False, index=True),
+    Column("time", Double, nullable=False),
+    Column("report", Json, nullable=False),
 )
 
 ratings = Table(

@@ -14,8 +14,8 @@ from paddock.arena.rating import Rating, rate
 from paddock.arena.retirement import Contender, Judgement, Rule, judge
 from paddock.arena.tally import Tally
 from paddock.ledger import Ledger
-from paddock.ledger.battles import Totals
 from paddock.ledger.state import Submission
+from paddock.ledger.totals import Totals
 from paddock.settings import Settings
 from paddock.submission.request import GenerationParams
 
@@ -67,16 +67,13 @@ class Standings:
     tally: Tally
     ratings: dict[str, Rating]
     sources: dict[str, dict[str, int]]
+    version: tuple[int, int]
 
     @classmethod
-    def read(cls, ledger: Ledger) -> "Standings":
-        totals = ledger.battles.totals()
+    def read(cls, ledger: Ledger, source: str | None = None) -> "Standings":
+        version, totals = ledger.battles.version(), ledger.battles.totals(source)
         tally = _tally(totals)
-        return cls(tally, rate(tally, ledger.ratings.published()), totals.sources)
-
-    @property
-    def battles(self) -> int:
-        return sum(rating.num_battles for rating in self.ratings.values()) // 2
+        return cls(tally, rate(tally, ledger.ratings.published()), totals.sources, version)
 
     def judge(self, deployed: list[Submission], settings: Settings) -> Judgement:
         eligibility, now = Eligibility(settings), time.time()
@@ -101,17 +98,22 @@ class Standings:
 
 
 class Ranking:
-    """Orders models: by group, since groups cannot be compared, and by rating within each."""
+    """Orders models: by group, since groups cannot be compared, and by rating within each.
 
-    def __init__(self, standings: Standings, deployed: Iterable[str]) -> None:
+    Those with too few battles for their rating to mean much are provisional, and follow the rest.
+    """
+
+    def __init__(self, standings: Standings, deployed: Iterable[str], min_battles: int) -> None:
+        self._min_battles = min_battles
         self._standings, self._ratings = standings, standings.ratings
         live = Counter(self._ratings[name].group for name in deployed if name in self._ratings)
         groups = sorted({r.group for r in self._ratings.values()}, key=lambda g: (-live[g], g))
         self._groups = {group: place for place, group in enumerate(groups)}
 
-    def key(self, name: str) -> tuple[float, float]:
-        rating = self._ratings.get(name)
-        return (self._groups[rating.group], -rating.rating) if rating else (math.inf, 0)
+    def key(self, name: str) -> tuple[float, ...]:
+        if (rating := self._ratings.get(name)) is None:
+            return (math.inf,)
+        return rating.num_battles < self._min_battles, self._groups[rating.group], -rating.rating
 
     def num_battles(self, name: str) -> int:
         return self._ratings[name].num_battles if name in self._ratings else 0
@@ -127,5 +129,6 @@ class Ranking:
             "celo_rating": round(rating.rating, 2),
             "celo_interval": tuple(round(end, 2) for end in rating.interval),
             "celo_group": self._groups[rating.group],
+            "provisional": rating.num_battles < self._min_battles,
             "vote_sources": self._standings.sources.get(name, {}),
         }

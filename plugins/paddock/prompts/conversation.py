@@ -1,11 +1,8 @@
-from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from paddock.errors import InputError
-from paddock.submission.documents import read_documents
-from paddock.submission.schema import Document, FieldError
+from paddock.submission.schema import Document
 
 Name = Annotated[str, Field(max_length=200)]
 _BOT_ROLES = ("bot", "assistant")
@@ -19,12 +16,59 @@ class Message(BaseModel):
     message: str
 
 
+class ChatMessage(BaseModel):
+    """A message in OpenAI's protocol."""
+
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str
+    name: Name | None = None
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _join_parts(cls, content: object) -> object:
+        if not isinstance(content, list):
+            return "" if content is None else content
+        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
+            raise ValueError("only text is supported")
+        return "\n".join(part["text"] for part in content)
+
+
 class Conversation(Document):
     memory: str = ""
     prompt: str = ""
     bot_name: Name = "Bot"
     user_name: Name = "User"
     chat_history: list[Message] = Field(default_factory=list)
+
+    @classmethod
+    def of_messages(cls, messages: list[ChatMessage]) -> Self:
+        names = {each.role: each.name for each in messages if each.name}
+        system = [each.content for each in messages if each.role in ("system", "developer")]
+        # No bot's name is empty, so that sender can never be taken for the bot's.
+        history = [
+            Message(sender="bot" if each.role == "assistant" else "", message=each.content)
+            for each in messages
+            if each.role in ("user", "assistant")
+        ]
+        return cls.parse(
+            {
+                "memory": "\n\n".join(system),
+                "bot_name": names.get("assistant"),
+                "user_name": names.get("user"),
+                "chat_history": history,
+            }
+        )
+
+    def as_messages(self) -> list[dict[str, str]]:
+        """In OpenAI's form, with the memory and the scene as one system message."""
+        turns = [("system", self.system_message)] if self.system_message else []
+        turns += [("assistant" if self.is_bot(m) else "user", m.message) for m in self.chat_history]
+        return [{"role": role, "content": content} for role, content in turns]
+
+    @property
+    def last_user_message(self) -> str:
+        said = (turn.message for turn in reversed(self.chat_history) if not self.is_bot(turn))
+        return next(said, "")
 
     def is_bot(self, message: Message) -> bool:
         sender = message.sender
@@ -47,13 +91,3 @@ class Conversation(Document):
             return self
         memory = "\n\n".join(filter(None, (" ".join(lines), self.memory)))
         return self.model_copy(update={"memory": memory})
-
-
-def read_conversations(path: Path) -> list[Conversation]:
-    conversations = []
-    for where, document in read_documents(path):
-        try:
-            conversations.append(Conversation.parse(document))
-        except FieldError as error:
-            raise InputError(f"{where}: {error.message}") from None
-    return conversations

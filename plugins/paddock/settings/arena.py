@@ -26,6 +26,12 @@ class ArenaSettings(CoreSettings):
     keep_log_days: float = Field(
         90, gt=0, description="Days for which a line of a submission's log is kept."
     )
+    keep_battle_text_days: float = Field(
+        0,
+        ge=0,
+        description="Days for which a battle keeps its conversation and replies. "
+        "At 0, no user's conversation is stored.",
+    )
     sweep_minutes: float = Field(15, gt=0, description="Minutes between scheduled sweeps.")
     ineligible: CommaList = Field(
         [],

@@ -105,8 +105,11 @@ def read_document(path: Path) -> dict[str, Any]:
 
 
 def read_documents(path: Path) -> list[tuple[str, Any]]:
+    return parse_documents(read_text(path), path)
+
+
+def parse_documents(text: str, path: Path) -> list[tuple[str, Any]]:
     """The items of JSON lines, or of a list in JSON or YAML, each with where it stands."""
-    text = read_text(path)
     lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     lines = [(number, line) for number, line in lines if not line.startswith("#")]
     where, items = str(path), []

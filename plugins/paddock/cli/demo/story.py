@@ -11,6 +11,7 @@ from paddock.cli.watching import require_deployed, watch
 from paddock.errors import PaddockError
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.prompts.conversation import Conversation, Message
+from paddock.prompts.evaluation_set import Example
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -125,7 +126,7 @@ def _battle_until_retired(gateway: GatewayClient, rival: str) -> None:
         f"The votes are a model's, not people's: {JUDGE} picks the more relevant reply.\n"
         "The demo keeps 1 model, asks for 20 battles, and gives no grace."
     )
-    conversations = list(map(_asking, _QUESTIONS))
+    conversations = [Example(conversation=_asking(question)) for question in _QUESTIONS]
     for _ in range(_MAX_ROUNDS):
         report = run_judged(gateway, conversations, _ROUND, 6, {"judge": JUDGE})
         err.print(f"{rival} won {report['wins'].get(rival, 0)} of {report['battles']}.")

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 from urllib.parse import urlencode
 
@@ -31,6 +32,7 @@ _RISING: tuple[Column, ...] = ("name", "latency")
 class View(BaseModel):
     q: str = ""
     status: Status | None = None
+    source: str | None = None
     sort: Column = "rating"
     reverse: bool = False
     page: int = Field(1, ge=1)
@@ -94,15 +96,17 @@ def leaderboard(
     race: CurrentRace,
     view: Annotated[View, Query()],
 ) -> Response:
-    submissions, ranking = gateway.ledger.submissions, gateway.board.ranking()
-    ranked = gateway.board.ranked(submissions.summaries())
+    submissions, ranking = gateway.ledger.submissions, gateway.board.ranking(view.source)
+    ranked = gateway.board.ranked(submissions.summaries(), view.source)
     found = _matching(ranked, view.q)
     counts = Counter(each.status for each in found)
     chosen = _sorted([each for each in found if view.status in (None, each.status)], view, ranking)
     pages = max(math.ceil(len(chosen) / PAGE_SIZE), 1)
     view.page = min(view.page, pages)
     names = [each.id for each in chosen[(view.page - 1) * PAGE_SIZE :][:PAGE_SIZE]]
-    rows = records(gateway, caller, submissions.named(names))
+    rows = records(gateway, caller, submissions.named(names), view.source)
+    # The cut follows from all votes, so it has no place among one source's ratings.
+    race = replace(race, cut=None) if view.source else race
     return render(
         request,
         "leaderboard.html",
@@ -110,6 +114,7 @@ def leaderboard(
         rows=rows,
         ranks={each.id: rank for rank, each in enumerate(ranked, 1)},
         counts=counts,
+        sources=gateway.board.sources(),
         pages=pages,
         race=race,
         champion=next((each for each in ranked if each.id == race.champion), None),

@@ -45,6 +45,7 @@ def show(
         is_owner=is_owner,
         is_champion=race.champion == submission_id,
         verdict=race.verdicts.get(submission_id) if record.status == "deployed" else None,
+        gates=ledger.gates.of_submission(submission_id),
         steps=timeline(submission),
         log=ledger.logs.read(submission_id, after) if is_owner else [],
         run_url=_run_url(gateway, record.run_id),

@@ -1,14 +1,17 @@
 """Blind battles, their votes, and the leaderboard that follows from them."""
 
-from fastapi import APIRouter, Request
-from pydantic import BaseModel
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel, Field
 
 from paddock.gateway import battles, calls
 from paddock.gateway.auth import App, Developer
 from paddock.gateway.bodies import Body, documented
-from paddock.gateway.records import Page, Paging, records
+from paddock.gateway.records import Page, PageWanted, records
 from paddock.gateway.state import Current
-from paddock.ledger.battles import Vote, Winner
+from paddock.ledger.battles import Vote
+from paddock.ledger.totals import Winner
 from paddock.prompts.conversation import Conversation
 from paddock.submission.schema import Document
 
@@ -23,6 +26,18 @@ class Sides(BaseModel):
 class OpenBattle(BaseModel):
     battle_id: str
     replies: Sides
+
+
+class _LeaderboardQuery(PageWanted):
+    source: str | None = Field(
+        None, description="Rate on only `live`, `import`, `judge` or `judge:NAME` votes."
+    )
+
+
+class Leaderboard(Page):
+    # It follows from all votes, whatever the source.
+    champion: str | None
+    source: str | None
 
 
 class Ballot(Document):
@@ -43,9 +58,16 @@ def vote(battle_id: str, gateway: Current, caller: App, body: Body) -> Vote:
 
 
 @router.get("/leaderboard")
-def leaderboard(gateway: Current, caller: Developer, paging: Paging) -> Page:
-    """Records, the best first. Unrated models follow, the newest first."""
-    submissions = gateway.ledger.submissions
-    ranked = gateway.board.ranked(submissions.summaries(paging.status))
-    names = [each.id for each in ranked[paging.offset :][: paging.limit]]
-    return Page(models=records(gateway, caller, submissions.named(names)), total=len(ranked))
+def leaderboard(
+    gateway: Current, caller: Developer, view: Annotated[_LeaderboardQuery, Query()]
+) -> Leaderboard:
+    """Records, the best first. Provisional models follow, and then unrated ones."""
+    submissions, board = gateway.ledger.submissions, gateway.board
+    ranked = board.ranked(submissions.summaries(view.status), view.source)
+    names = [each.id for each in ranked[view.offset :][: view.limit]]
+    return Leaderboard(
+        models=records(gateway, caller, submissions.named(names), view.source),
+        total=len(ranked),
+        champion=next(iter(board.champions()), None),
+        source=view.source,
+    )

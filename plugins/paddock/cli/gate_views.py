@@ -1,0 +1,84 @@
+"""A gate's report, for a terminal and for a pull request."""
+
+import re
+
+from paddock.cli.client import Json
+
+_HEADINGS = ("Category", "Won", "Lost", "Tied")
+
+
+def one_line(text: str) -> str:
+    """Without the codes that would steer a terminal, or the line starts that steer a CI log."""
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()
+
+
+def _code(text: str) -> str:
+    """In a code span, a reply can bring no link, image or mention into a comment."""
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {one_line(text)} {fence}" if "`" in text else f"`{one_line(text) or ' '}`"
+
+
+def _rival(report: Json) -> str:
+    name, rival = report["against_name"], report["against"]
+    return str(rival) if name == rival else f"{name} ({rival})"
+
+
+def _facts(report: Json) -> list[tuple[str, str]]:
+    skipped = f", and {report['skipped']} gave no result" if report["skipped"] else ""
+    facts = [
+        ("Checks", ", ".join(f"{name} {state}" for name, state in report["checks"].items())),
+        ("Judge", report["judge"]),
+        ("Asked", f"{report['asked']} of {report['conversations']} conversations{skipped}"),
+        ("Batch", report["batch"]),
+        *(("Error", error) for error in report["errors"]),
+    ]
+    return [(name, value) for name, value in facts if value]
+
+
+def _scores(report: Json) -> list[tuple[str, int, int, int]]:
+    """The category in which it fares worst comes first."""
+    rows = [(name, s["wins"], s["losses"], s["ties"]) for name, s in report["categories"].items()]
+    return sorted(rows, key=lambda row: ((row[1] - row[2]) / sum(row[1:]), row[0]))
+
+
+def _parts(loss: Json) -> list[tuple[str, str]]:
+    parts = {
+        "Category": loss["category"],
+        "Asked": loss["question"],
+        "Expected": loss["expected"] or None,
+        "A, its reply": loss["reply"],
+        "B, the rival's": loss["rival_reply"],
+        "Reason": loss["reason"] or None,
+    }
+    return [(name, text) for name, text in parts.items() if text is not None]
+
+
+def as_text(report: Json) -> str:
+    lines = [f"{report['result'].capitalize()}: {report['submission_id']} against {_rival(report)}"]
+    lines += [one_line(report["reason"]), ""]
+    lines += [f"{name:8}{one_line(value)}" for name, value in _facts(report)]
+    lines += [f"{'Report':8}{report['url']}"]
+    if scores := _scores(report):
+        width = max(len(row[0]) for row in (_HEADINGS, *scores))
+        lines += ["", *(f"{c:{width}}{w:>6}{x:>6}{t:>6}" for c, w, x, t in (_HEADINGS, *scores))]
+    for number, loss in enumerate(report["worst_losses"], 1):
+        lines += ["", f"Worst loss {number}"]
+        lines += [f"  {name:16}{one_line(text)}" for name, text in _parts(loss)]
+    return "\n".join(lines) + "\n"
+
+
+def as_markdown(report: Json) -> str:
+    title = f"{_code(report['submission_id'])} against {_code(_rival(report))}"
+    reason = re.sub(r"[\\`*_\[\]<>&@]", r"\\\g<0>", one_line(report["reason"]))
+    lines = [f"## Gate {report['result']}: {title}", "", reason, ""]
+    lines += [f"- {name}: {_code(value)}" for name, value in _facts(report)]
+    lines += [f"- [The report's page]({report['url']})"]
+    if scores := _scores(report):
+        lines += ["", f"| {' | '.join(_HEADINGS)} |", "|---|--:|--:|--:|"]
+        for name, wins, losses, ties in scores:
+            cell = _code(name).replace("|", r"\|")
+            lines += [f"| {cell} | {wins} | {losses} | {ties} |"]
+    for number, loss in enumerate(report["worst_losses"], 1):
+        lines += ["", f"### Worst loss {number}", ""]
+        lines += [f"- {name}: {_code(text)}" for name, text in _parts(loss)]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,96 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from paddock.ledger.batches import Origin
+from paddock.ledger.ratings import Point
+from paddock.ledger.tokens import Caller
+from paddock.lifecycle.standings import Standings
+from tests.support.fixtures import put_deployed
+
+APP = Caller("app", "app")
+ROWS = [("a", "b", "a"), ("b", "c", "tie"), ("c", "a", "b"), ("a", "b", "b"), ("b", "a", "tie")]
+
+
+@pytest.fixture
+def models(ledger, tmp_path):
+    names = [put_deployed(ledger, tmp_path / "tokenizer", "http://127.0.0.1:1") for _ in range(2)]
+    return ledger.submissions.named(names)
+
+
+def add(ledger, rows, **options):
+    return ledger.battles.add_imported(rows, "root", **options)
+
+
+def publish(ledger):
+    rated = Standings.read(ledger).ratings
+    ledger.ratings.publish(
+        Point(r.name, r.rating, *r.interval, r.num_battles) for r in rated.values()
+    )
+    return {name: round(rating.rating, 1) for name, rating in rated.items()}
+
+
+def test_voiding_undoes_a_batch_and_restoring_redoes_it(ledger):
+    add(ledger, ROWS)
+    before = Standings.read(ledger)
+    batch = add(ledger, [("b", "a", "a"), ("x", "a", "tie")] * 10).batch
+    after = Standings.read(ledger)
+    for voided, expected in ((True, before), (True, before), (False, after), (False, after)):
+        ledger.batches.set_voided(batch, voided, "root")
+        now = Standings.read(ledger)
+        assert (now.ratings, now.sources) == (expected.ratings, expected.sources)
+
+
+def test_ratings_that_were_published_on_void_votes_hold_no_scale(ledger):
+    add(ledger, ROWS * 4)
+    before = publish(ledger)
+    batch = add(ledger, [("c", "a", "a")] * 1000).batch
+    assert publish(ledger)["c"] > before["c"] + 100
+    ledger.batches.set_voided(batch, True, "root")
+    assert publish(ledger) == before
+    assert [point.num_battles for _, point in ledger.ratings.history("c")] == [8, 1008, 8]
+
+
+def test_a_voters_day_is_a_batch_and_votes_after_its_voiding_count(ledger, models, monkeypatch):
+    def vote(voter=APP, origin=None):
+        return ledger.battles.vote(ledger.battles.open(*models), "a", voter, origin)
+
+    monkeypatch.setattr("time.time", lambda: 2e9)
+    first, own = vote(), vote(Caller("ada", "developer"))
+    assert vote().batch == first.batch != own.batch
+    run = Origin("judge:x", "root", "run")
+    for batch in (first.batch, own.batch, vote(origin=run).batch):
+        ledger.batches.set_voided(batch, True, "root")
+    assert (vote().counted, vote(origin=run).counted, ledger.battles.count()) == (True, False, 1)
+    for batch in ledger.batches.page(10, 0)[0]:
+        ledger.batches.set_voided(batch.batch, False, "root")
+    assert ledger.battles.count() == 5
+
+
+def test_votes_that_race_with_voiding_are_neither_lost_nor_doubled(ledger, models):
+    def vote(number):
+        origin = Origin("judge:x", "root", "run")
+        batch = ledger.battles.vote(ledger.battles.open(*models), "a", APP, origin).batch
+        ledger.batches.set_voided(batch, bool(number % 2), "root")
+        return batch
+
+    with ThreadPoolExecutor(6) as pool:
+        [batch] = set(pool.map(vote, range(30)))
+    for voided, count in ((False, 30), (True, 0)):
+        ledger.batches.set_voided(batch, voided, "root")
+        assert ledger.battles.count() == count
+
+
+def test_a_file_that_has_grown_at_either_end_adds_only_its_new_rows(ledger):
+    added = [add(ledger, rows).votes for rows in (ROWS[1:3], ROWS[1:], ROWS, ROWS, ROWS[1:3])]
+    assert added == [2, 2, 1, 0, 0]
+    wins = {name: rating.num_wins for name, rating in Standings.read(ledger).ratings.items()}
+    assert wins == {"a": 2.5, "b": 2, "c": 0.5}
+    assert add(ledger, ROWS, all_rows=True).votes == 5
+
+
+def test_a_mended_file_replaces_only_the_void_rows(ledger):
+    add(ledger, ROWS[:2])
+    ledger.batches.set_voided(add(ledger, ROWS[:3]).batch, True, "root")
+    assert add(ledger, ROWS[:3]).earlier.voided
+    assert (add(ledger, [*ROWS[:2], ROWS[4]]).votes, ledger.battles.count()) == (1, 3)
