@@ -41,6 +41,11 @@ class ReplyError(PaddockError):
     status: int | None = None
     resets = 0
 
+    @property
+    def is_refusal(self) -> bool:
+        """The engine refused this request, which would fare no better elsewhere."""
+        return self.status in (400, 413, 422)
+
 
 def with_last_lines(summary: str, lines: Iterable[str]) -> str:
     """A message that quotes the end of a program's log."""

@@ -55,7 +55,7 @@ def nothing_in_use_is_deleted(world, submissions):
 def no_event_is_doubled(world, submissions):
     histories = world.ledger.submissions.events([each.id for each in submissions])
     for each in submissions:
-        history = [event.status for event in histories[each.id]]
+        history = [event.status for event in histories[each.id] if event.kind == "status"]
         assert (history[0], history[-1]) == ("pending", each.status)
         assert all(b in TRANSITIONS[a] for a, b in itertools.pairwise(history)), history
         lines = [line for line in world.ledger.logs.read(each.id) if "status is now" in line.text]

@@ -34,6 +34,7 @@ def _make_app(wanted: list[str]) -> typer.Typer:
 
 def _add_commands(app: typer.Typer) -> None:
     from paddock.cli import (
+        aliases,
         arena,
         battles,
         chat,
@@ -62,6 +63,7 @@ def _add_commands(app: typer.Typer) -> None:
             submissions.show,
             submissions.list_,
             submissions.logs,
+            submissions.tag,
             services.services,
             chat.chat,
             submissions.deactivate,
@@ -72,6 +74,12 @@ def _add_commands(app: typer.Typer) -> None:
             arena.pin,
             arena.unpin,
             arena.sweep,
+        ],
+        "Choosing what ships": [
+            aliases.promote,
+            aliases.rollback,
+            aliases.aliases,
+            aliases.unalias,
         ],
         "Without a stack": [
             requests.check,

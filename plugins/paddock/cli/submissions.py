@@ -1,22 +1,29 @@
 """Commands that submit, read and manage models through the gateway."""
 
+import re
 import time
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 import typer
 
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.prepare import BaseModelOption, SubfolderOption
+from paddock.cli.spreadsheet import CsvFlag, print_csv
 from paddock.cli.views import print_list, print_record
-from paddock.cli.watching import poll, require_deployed, watch
+from paddock.cli.watching import poll, require_deployed, require_passed, wait_for_checks, watch
 from paddock.errors import InputError, PaddockError
 from paddock.submission.documents import read_document
 from paddock.submission.request import parse_request
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Follow it until it is done.")]
+Checks = Annotated[
+    bool, typer.Option("--checks", help="Wait for its safety score and profile too.")
+]
+Key = Annotated[str | None, typer.Option(help="If you have sent this before, get that submission.")]
 StatusFilter = Annotated[str | None, typer.Option(help="Only those with this status.")]
 Limit = Annotated[int, typer.Option(help="How many to list.")]
 Offset = Annotated[int, typer.Option(help="How many to skip.")]
@@ -24,13 +31,27 @@ _DEACTIVATION_SECONDS = 30
 _TEARDOWN_SECONDS = 1800
 
 
-def _follow(client: GatewayClient, record: Json, wait: bool, as_json: bool) -> None:
-    if wait:
+def _follow(client: GatewayClient, record: Json, wait: bool, checks: bool, as_json: bool) -> None:
+    if wait or checks:
         err.print(f"Following {record['submission_id']}. Ctrl-C leaves it running.")
         record = watch(client, record["submission_id"])
+    if checks:
+        record = wait_for_checks(client, record["submission_id"])
     print_record(record, as_json)
-    if wait:
+    if wait or checks:
         require_deployed(record)
+    if checks:
+        require_passed(record)
+
+
+def _headers(key: str | None) -> dict[str, str]:
+    return {"Idempotency-Key": quote(key, safe="/:@ ").strip()} if key else {}
+
+
+def _read_pairs(typed: list[str]) -> dict[str, str]:
+    if not all(pairs := [re.fullmatch("([^=:]+)[=:](.*)", each) for each in typed]):
+        raise InputError("Write a tag as `key=value`.")
+    return {pair[1]: pair[2] for pair in pairs if pair}
 
 
 def submit(
@@ -38,7 +59,10 @@ def submit(
     file: Annotated[Path | None, typer.Option(help="A request, as JSON or YAML.")] = None,
     subfolder: SubfolderOption = None,
     base_model: BaseModelOption = None,
+    tag: Annotated[list[str] | None, typer.Option(help="A tag, as `key=value`.")] = None,
+    idempotency_key: Key = None,
     wait: Wait = False,
+    checks: Checks = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Deploy a model as the next version of its repo."""
@@ -49,26 +73,46 @@ def submit(
     if isinstance(request, dict):
         request |= {name: value for name, value in given.items() if value}
     # Checked here too, so that a token in the file never leaves this machine.
-    parse_request(request)
+    tags = parse_request(request).tags | _read_pairs(tag or [])
+    if tag and isinstance(request, dict):
+        parse_request(request := request | {"tags": tags})
     client = GatewayClient.connect()
-    _follow(client, client.call("POST", "/models/submit", json=request), wait, as_json)
+    _follow(
+        client,
+        client.call("POST", "/models/submit", json=request, headers=_headers(idempotency_key)),
+        wait,
+        checks,
+        as_json,
+    )
 
 
 def resubmit(
     submission_id: Id,
     file: Annotated[Path | None, typer.Option(help="Request fields to change.")] = None,
+    idempotency_key: Key = None,
     wait: Wait = False,
+    checks: Checks = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Submit the same request as a new version, at the revision's present commit."""
     client, changes = GatewayClient.connect(), read_document(file) if file else {}
-    _follow(client, client.model("POST", submission_id, "/resubmit", json=changes), wait, as_json)
+    _follow(
+        client,
+        client.model(
+            "POST", submission_id, "/resubmit", json=changes, headers=_headers(idempotency_key)
+        ),
+        wait,
+        checks,
+        as_json,
+    )
 
 
-def redeploy(submission_id: Id, wait: Wait = False, as_json: JsonFlag = False) -> None:
+def redeploy(
+    submission_id: Id, wait: Wait = False, checks: Checks = False, as_json: JsonFlag = False
+) -> None:
     """Deploy an inactive or failed model again, with the same id and commit."""
     client = GatewayClient.connect()
-    _follow(client, client.model("POST", submission_id, "/redeploy"), wait, as_json)
+    _follow(client, client.model("POST", submission_id, "/redeploy"), wait, checks, as_json)
 
 
 def show(submission_id: Id, as_json: JsonFlag = False) -> None:
@@ -76,19 +120,50 @@ def show(submission_id: Id, as_json: JsonFlag = False) -> None:
     print_record(GatewayClient.connect().model("GET", submission_id), as_json)
 
 
-def read_page(
-    path: str, status: str | None, limit: int, offset: int, **filters: str | None
-) -> Json:
-    given = {name: value for name, value in {"status": status, **filters}.items() if value}
-    query = {"limit": limit, "offset": offset, **given}
-    return GatewayClient.connect().call("GET", path, params=query)
+def read_page(path: str, status: str | None, limit: int, offset: int, **filters: object) -> Json:
+    query = {name: value for name, value in {"status": status, **filters}.items() if value}
+    return GatewayClient.connect().call(
+        "GET", path, params={"limit": limit, "offset": offset} | query
+    )
 
 
 def list_(
-    status: StatusFilter = None, limit: Limit = 100, offset: Offset = 0, as_json: JsonFlag = False
+    status: StatusFilter = None,
+    tag: Annotated[
+        list[str] | None, typer.Option(help="Only those with this `key=value`, or key.")
+    ] = None,
+    repo: Annotated[str | None, typer.Option(help="Only this repo's.")] = None,
+    owner: Annotated[str | None, typer.Option(help="Only this developer's.")] = None,
+    run: Annotated[str | None, typer.Option(help="Only that of this Airflow run.")] = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    as_csv: CsvFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """List submissions, the newest first."""
-    (print_json if as_json else print_list)(read_page("/models", status, limit, offset))
+    tags = [re.sub("[=:]", ":", each, count=1) for each in tag or []]
+    page = read_page(
+        "/models", status, limit, offset, tag=tags, model_repo=repo, developer_uid=owner, run_id=run
+    )
+    if as_csv:
+        print_csv(page, as_json)
+    else:
+        (print_json if as_json else print_list)(page)
+
+
+def tag(
+    submission_id: Id,
+    pairs: Annotated[
+        list[str] | None, typer.Argument(metavar="KEY=VALUE...", help="Tags to set.")
+    ] = None,
+    remove: Annotated[list[str] | None, typer.Option(help="The key of a tag to remove.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Change a submission's tags."""
+    changes = dict.fromkeys(remove or []) | _read_pairs(pairs or [])
+    print_record(
+        GatewayClient.connect().model("PATCH", submission_id, "/tags", json=changes), as_json
+    )
 
 
 def logs(

@@ -16,6 +16,7 @@ Name = Annotated[str, typer.Argument(help="Its owner, who becomes `developer_uid
 
 
 class Role(StrEnum):
+    viewer = "viewer"
     app = "app"
     developer = "developer"
     admin = "admin"
@@ -25,6 +26,10 @@ class Role(StrEnum):
 def create(
     name: Name,
     role: Annotated[Role, typer.Option(help="What it may do.")],
+    days: Annotated[
+        float | None,
+        typer.Option(min=1e-6, max=36500, help="Days until it expires.", show_default="never"),
+    ] = None,
     direct: Annotated[
         bool, typer.Option("--direct", help="Write to the ledger, for the first token.")
     ] = False,
@@ -35,9 +40,11 @@ def create(
     if direct:
         from paddock.ledger import open_ledger
 
-        made = wanted | {"token": open_ledger(load_settings()).tokens.create(name, role.value)}
+        made = wanted | {
+            "token": open_ledger(load_settings()).tokens.create(name, role.value, days)
+        }
     else:
-        made = GatewayClient.connect().call("POST", "/admin/tokens", json=wanted)
+        made = GatewayClient.connect().call("POST", "/admin/tokens", json=wanted | {"days": days})
     if as_json:
         print_json(made)
     else:
@@ -47,14 +54,14 @@ def create(
 
 @app.command("list")
 def list_(as_json: JsonFlag = False) -> None:
-    """List the tokens' names and roles."""
+    """List the tokens' names, roles and expiries."""
     answer = GatewayClient.connect().call("GET", "/admin/tokens")
     if as_json:
         print_json(answer)
         return
-    rows = table("Name", "Role")
+    rows = table("Name", "Role", "Expires")
     for token in answer["tokens"]:
-        rows.add_row(token["name"], token["role"])
+        rows.add_row(token["name"], token["role"], token["expires_at"] or "never")
     print_table(rows)
 
 

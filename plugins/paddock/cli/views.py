@@ -5,6 +5,7 @@ from rich.table import Table
 
 from paddock.cli.client import Json
 from paddock.cli.output import out, print_json
+from paddock.submission.differences import versions_apart
 
 _COLOURS = {"deployed": "green", "failed": "red", "pending": "yellow"}
 
@@ -25,6 +26,12 @@ def print_table(rows: Table, console: Console = out) -> None:
 
 def rating_text(rating: float | None, interval: list[float] | None) -> str:
     return f"{rating:.0f} ({interval[0]:.0f} to {interval[1]:.0f})" if interval else ""
+
+
+def name_text(record: Json) -> str:
+    """Its display name if it has one, and its aliases."""
+    aliases = [f"[{alias}]" for alias in record["aliases"]]
+    return " ".join(filter(None, [record["request"]["model_name"], *aliases]))
 
 
 def _status(record: Json) -> str:
@@ -54,6 +61,10 @@ def print_record(record: Json, as_json: bool) -> None:
             f", shared with {', '.join(record['shared_with'])}" if record["shared_with"] else ""
         )
         rows["Service"] = record["service_name"] + others
+    rows["Aliases"] = ", ".join(record["aliases"])
+    rows["Tags"] = ", ".join(f"{key}={value}" for key, value in record["tags"].items())
+    if (usage := record["usage"])["requests"]:
+        rows["Tokens"] = f"{usage['tokens_in']:,} in, {usage['tokens_out']:,} out"
     rows["GPU hours"] = record["gpu_hours"] and f"{record['gpu_hours']:.2f}"
     if ranks := (record["stress"] or {}).get("percentiles"):
         rows["Latency"] = f"median {ranks['50']:.2f} s, 95th percentile {ranks['95']:.2f} s"
@@ -71,11 +82,18 @@ def print_record(record: Json, as_json: bool) -> None:
 
 
 def print_list(page: Json) -> None:
-    rows = table("Submission", "Status", "Developer", "Changed")
+    rows = table("Submission", "Name", "Status", "Developer", "Changed", "Differs in")
+    apart = versions_apart(page["models"])
     for record in page["models"]:
         changed = record["timestamp"][:16].replace("T", " ")
-        cells = (record["submission_id"], _status(record), record["developer_uid"], changed)
-        rows.add_row(*cells, style=_COLOURS.get(record["status"]))
+        cells = (
+            record["submission_id"],
+            name_text(record),
+            _status(record),
+            record["developer_uid"],
+            changed,
+        )
+        rows.add_row(*cells, apart[record["submission_id"]], style=_COLOURS.get(record["status"]))
     print_table(rows)
     if len(page["models"]) < page["total"]:
         out.print(f"{len(page['models'])} of {page['total']}; --offset shows the others.")

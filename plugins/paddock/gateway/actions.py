@@ -1,5 +1,6 @@
 """What a caller can do to submissions. Each changes the ledger, and has Airflow do the rest."""
 
+import hashlib
 import logging
 from typing import Any
 
@@ -35,13 +36,23 @@ def _start(gateway: Gateway, run: Run, conf: dict[str, Any]) -> str:
     return run.submission_id
 
 
-def submit(gateway: Gateway, caller: Caller, data: object) -> str:
+def submit(gateway: Gateway, caller: Caller, data: object, key: str | None = None) -> str:
+    """A run registers only once, so a caller's idempotency key becomes the run's id."""
+    runs, run_id = gateway.ledger.runs, new_run_id()
+    if key:
+        run_id = f"keyed__{hashlib.sha256(ascii((caller.name, key)).encode()).hexdigest()[:32]}"
+    if first := runs.find(run_id):
+        return first.submission_id
     request = admit(data, gateway.settings).model_copy(update={"developer_uid": caller.name})
-    run = gateway.ledger.runs.register(new_run_id(), request, _quota(gateway, caller))
-    return _start(gateway, run, request.model_dump(mode="json"))
+    run = runs.register(run_id, request, _quota(gateway, caller))
+    return (
+        _start(gateway, run, request.model_dump(mode="json")) if run.is_new else run.submission_id
+    )
 
 
-def resubmit(gateway: Gateway, caller: Caller, submission_id: str, changes: object) -> str:
+def resubmit(
+    gateway: Gateway, caller: Caller, submission_id: str, changes: object, key: str | None = None
+) -> str:
     """A new version from the same request, with `changes` laid over it."""
     if not isinstance(changes, dict):
         raise FieldError({"": "the changes must be an object"})
@@ -54,7 +65,7 @@ def resubmit(gateway: Gateway, caller: Caller, submission_id: str, changes: obje
     for field, value in changes.items():
         is_partial = isinstance(value, dict) and isinstance(request.get(field), dict)
         request[field] = request[field] | value if is_partial else value
-    return submit(gateway, caller, request)
+    return submit(gateway, caller, request, key)
 
 
 def redeploy(gateway: Gateway, caller: Caller, submission_id: str) -> None:

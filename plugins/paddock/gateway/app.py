@@ -4,11 +4,13 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from paddock.gateway.chores import doing_chores
 from paddock.gateway.failures import handle_failures
 from paddock.gateway.metrics import MetricsMiddleware
 from paddock.gateway.pages import site
 from paddock.gateway.pages.preview import Previews
 from paddock.gateway.routes import (
+    aliases,
     arena,
     batches,
     battles,
@@ -29,7 +31,7 @@ def create_app(settings: Settings) -> FastAPI:
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with gateway.client:
+        async with gateway.client, doing_chores(gateway):
             yield
         previews.close()
 
@@ -44,6 +46,7 @@ def create_app(settings: Settings) -> FastAPI:
     for routes in (
         models,
         services,
+        aliases,
         openai,
         battles,
         judging,

@@ -7,6 +7,7 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from paddock.errors import PermanentError
+from paddock.gateway.meter import CALLER
 from paddock.gateway.state import Gateway, UnauthorizedError
 from paddock.ledger.state import Submission
 from paddock.ledger.tokens import Caller, Role
@@ -18,21 +19,26 @@ class ForbiddenError(PermanentError):
     pass
 
 
-def requiring(role: Role) -> Callable[..., Awaitable[Caller]]:
+def requiring(*roles: Role) -> Callable[..., Awaitable[Caller]]:
     async def authorize(request: Request, bearer: Bearer) -> Caller:
         gateway: Gateway = request.app.state.gateway
         if bearer is None:
             raise UnauthorizedError("There is no token.", "Send `Authorization: Bearer TOKEN`.")
         caller = await gateway.callers.get(bearer.credentials)
-        if not caller.can_act_as(role):
-            raise ForbiddenError(f"This needs the role {role}, and your token has {caller.role}.")
+        if not any(map(caller.can_act_as, roles)):
+            raise ForbiddenError(
+                f"This needs the role {roles[0]}, and your token has {caller.role}."
+            )
         gateway.rate_limit.spend(caller.name)
+        CALLER.set(caller.name)
         return caller
 
     return authorize
 
 
 # The scope only names the role in the OpenAPI description.
+Anyone = Annotated[Caller, Security(requiring("app", "viewer"), scopes=["app or viewer"])]
+Viewer = Annotated[Caller, Security(requiring("viewer"), scopes=["viewer"])]
 App = Annotated[Caller, Security(requiring("app"), scopes=["app"])]
 Developer = Annotated[Caller, Security(requiring("developer"), scopes=["developer"])]
 Admin = Annotated[Caller, Security(requiring("admin"), scopes=["admin"])]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import TypeVar
 
@@ -39,13 +40,17 @@ async def calling(gateway: Gateway, model: Responder) -> AsyncIterator[None]:
         service = model.submission.service_reference
         if profiled := (await gateway.being_profiled.get()).get(service or ""):
             await gateway.interruptions.get(profiled)
+        start = time.perf_counter()
         try:
             async with gateway.queues.turn(model.submission):
                 yield
-        except ReplyError:
+        except ReplyError as error:
             gateway.metrics.engine_calls.labels(submission_id, "error").inc()
+            gateway.failure_rates.note(submission_id, has_failed=not error.is_refusal)
             raise
         gateway.metrics.engine_calls.labels(submission_id, "ok").inc()
+        gateway.metrics.engine_seconds.labels(submission_id).observe(time.perf_counter() - start)
+        gateway.failure_rates.note(submission_id, has_failed=False)
 
 
 async def answer(
@@ -55,4 +60,6 @@ async def answer(
     overrides: Overrides = AS_SUBMITTED,
 ) -> Completion:
     async with calling(gateway, model):
-        return await model.answer(gateway.client, conversation, overrides)
+        completion = await model.answer(gateway.client, conversation, overrides)
+    gateway.meter.count(model.submission.id, completion)
+    return completion

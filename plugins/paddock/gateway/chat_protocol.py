@@ -14,7 +14,7 @@ _OVERRIDES = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
 
 
-class StreamOptions(BaseModel):
+class ChatStreamOptions(BaseModel):
     include_usage: bool = False
 
 
@@ -23,7 +23,7 @@ class ChatRequest(Document):
 
     model_config = ConfigDict(extra="ignore")
 
-    model: str = Field(description="A submission's id, or `champion`.")
+    model: str = Field(description="A submission's id, an alias, or `champion`.")
     messages: list[ChatMessage] = Field(min_length=1)
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, gt=0, le=1)
@@ -34,8 +34,9 @@ class ChatRequest(Document):
     stop: Annotated[list[_Stop], ONE_IS_A_LIST] = Field([], max_length=4)
     n: int = Field(1, ge=1, le=64)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
+    user: str | None = Field(None, description="One user stays with one of an alias's models.")
     stream: bool = False
-    stream_options: StreamOptions = StreamOptions()
+    stream_options: ChatStreamOptions = ChatStreamOptions()
 
     @model_validator(mode="before")
     @classmethod
@@ -50,7 +51,9 @@ class ChatRequest(Document):
             raise ValueError("`response_format` can only be text")
         if data.get("stream") and data.get("n") not in (None, 1):
             raise ValueError("`n` must be 1 when streaming")
-        return {key: value for key, value in data.items() if value is not None}
+        user = data.get("user")
+        fields = data | {"user": None if user is None else ascii(user)}
+        return {key: value for key, value in fields.items() if value is not None}
 
     def conversation(self) -> Conversation:
         return Conversation.of_messages(self.messages)

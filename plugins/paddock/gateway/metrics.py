@@ -27,6 +27,19 @@ class Metrics:
         self.engine_calls = Counter(
             "paddock_engine_calls", "Calls to engines.", ["model", "outcome"], registry=registry
         )
+        self.engine_seconds = Histogram(
+            "paddock_model_seconds",
+            "Time until a model's answer was whole.",
+            ["model"],
+            buckets=_BUCKETS,
+            registry=registry,
+        )
+        self.tokens = Counter(
+            "paddock_tokens",
+            "Tokens in prompts and in replies.",
+            ["model", "caller", "direction"],
+            registry=registry,
+        )
         waiting = Gauge("paddock_open_engine_calls", "Calls under way.", registry=registry)
         waiting.set_function(queues.open.total)
 

@@ -10,7 +10,9 @@ from paddock.gateway.airflow_api import AirflowApi
 from paddock.gateway.airflow_watch import AirflowWatch
 from paddock.gateway.board import Board
 from paddock.gateway.brief_cache import BriefCache
+from paddock.gateway.failure_rates import FailureRates
 from paddock.gateway.limits import Outages, Queues, RateLimit
+from paddock.gateway.meter import TokenMeter
 from paddock.gateway.metrics import Metrics
 from paddock.ledger.database import LedgerUnavailableError
 from paddock.ledger.tokens import Caller
@@ -37,6 +39,11 @@ class Gateway:
         self.rate_limit = RateLimit(settings.rate_limit)
         self.queues = Queues(settings.max_queue)
         self.metrics = Metrics(self.queues)
+        self.meter = TokenMeter(self.ledger, self.metrics)
+        self.failure_rates = FailureRates()
+        self.aliases = BriefCache(
+            lambda _: {each.name: each for each in self.ledger.aliases.all()}, ROUTING_SECONDS
+        )
         self.responders = Responders(self.ledger, settings)
         self.callers = BriefCache(self._identify, ROUTING_SECONDS)
         self.deployed = BriefCache(self._open_deployed, ROUTING_SECONDS)
@@ -59,9 +66,11 @@ class Gateway:
         return True
 
     def _identify(self, token: str) -> Caller:
-        if caller := self.ledger.tokens.identify(token):
+        caller = self.ledger.tokens.identify(token)
+        if caller and not caller.has_expired:
             return caller
-        raise UnauthorizedError("The token is unknown or revoked.", "Ask an admin for a new one.")
+        fault = f"expired at {caller.expires_at}" if caller else "is unknown or revoked"
+        raise UnauthorizedError(f"The token {fault}.", "Ask an admin for a new one.")
 
     def _open_deployed(self, submission_id: str) -> Responder:
         submission = self.ledger.submissions.get(submission_id)

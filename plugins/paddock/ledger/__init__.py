@@ -3,6 +3,7 @@
 import os
 from functools import cache
 
+from paddock.ledger.aliases import Aliases
 from paddock.ledger.artifacts import Artifacts
 from paddock.ledger.batches import Batches
 from paddock.ledger.battles import Battles
@@ -18,6 +19,7 @@ from paddock.ledger.sweeps import Sweeps
 from paddock.ledger.tokenizers import Tokenizers
 from paddock.ledger.tokens import Tokens
 from paddock.ledger.votes import Votes
+from paddock.ledger.usage import Usage
 from paddock.settings import Settings
 
 
@@ -29,6 +31,8 @@ class Ledger:
         self.runs = Runs(database)
         self.artifacts = Artifacts(database)
         self.services = Services(database)
+        self.aliases = Aliases(database)
+        self.usage = Usage(database)
         self.tokenizers = Tokenizers(database)
         self.logs = Logs(database)
         self.tokens = Tokens(database)

@@ -48,7 +48,9 @@ class Database:
         with self._explaining(DatabaseError):
             upgrade(self.engine)
         with self.read() as connection:
-            self.installation: str = connection.execute(select(schema.installation)).scalar_one()
+            self.installation: str = connection.execute(
+                select(schema.installation.c.id)
+            ).scalar_one()
 
     @contextlib.contextmanager
     def _explaining(self, kind: type[DatabaseError] = OperationalError) -> Iterator[None]:

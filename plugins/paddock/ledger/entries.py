@@ -1,4 +1,4 @@
-"""The service and the reports that are read along with a submission."""
+"""The service, the reports and the aliases that are read along with a submission."""
 
 import time
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, select
 
-from paddock.ledger.schema import reports, services, submissions
+from paddock.ledger.schema import aliases, reports, services, submissions
 
 Json = dict[str, Any]
 # A closed service takes no more submissions. The row of one that is gone tells the sweep that a
@@ -48,6 +48,29 @@ class Report(BaseModel, frozen=True):
     state: ReportState
     # The latest that there is. It outlives a redeploy, and a later run that gave none.
     result: Json | None
+
+
+class Alias(BaseModel, frozen=True):
+    name: str
+    submission_id: str
+    candidate: str | None = None
+    share: float | None = None
+    # The holders that rollbacks lead to, the latest last, and how long that one stays deployed.
+    earlier: list[str] = []
+    previous_until: float = 0
+    moved_at: float = 0
+
+    @property
+    def previous(self) -> str | None:
+        return self.earlier[-1] if self.earlier else None
+
+    def without_candidate(self) -> "Alias":
+        return self.model_copy(update={"candidate": None, "share": None})
+
+
+def read_aliases(connection: Connection) -> list[Alias]:
+    rows = connection.execute(select(aliases).order_by(aliases.c.name)).mappings()
+    return list(map(Alias.model_validate, rows))
 
 
 def read_services(connection: Connection, *conditions: ColumnElement[bool]) -> list[ServiceEntry]:

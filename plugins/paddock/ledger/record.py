@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from paddock.ledger.entries import ReportState
 from paddock.ledger.state import Json, Status, Submission, iso_time
 from paddock.ledger.submissions import Event
+from paddock.ledger.usage import TokenUsage
 from paddock.settings import Settings
 
 
@@ -39,6 +40,9 @@ class Record(BaseModel, protected_namespaces=()):
     formatter: str | Json
     request: Json
     pinned: bool
+    aliases: list[str]
+    tags: dict[str, str]
+    usage: TokenUsage = TokenUsage()
     run_id: str
     stage: str | None
     stage_seconds: dict[str, float]

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Connection, func, insert, or_, select, update
@@ -44,6 +44,8 @@ class Run:
     submission_id: str
     attempt: int
     deployed: bool = False
+    # It was recorded by the very call that gave it.
+    is_new: bool = field(default=False, compare=False)
 
     def is_current(self, submission: Submission) -> bool:
         return submission.run_id == self.id and submission.status == "pending"
@@ -64,9 +66,9 @@ def _find(connection: Connection, run_id: str) -> Run | None:
 
 
 def _record(connection: Connection, submission: Submission) -> Run:
-    run = Run(submission.run_id, submission.id, submission.attempt)
-    connection.execute(insert(runs).values(vars(run)))
-    return run
+    row = {"id": submission.run_id, "submission_id": submission.id, "attempt": submission.attempt}
+    connection.execute(insert(runs).values(**row, deployed=False))
+    return Run(submission.run_id, submission.id, submission.attempt, is_new=True)
 
 
 def _deploy_again(change: Change, run_id: str, reason: str) -> Run:

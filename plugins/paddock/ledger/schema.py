@@ -22,7 +22,9 @@ Json = JSON(none_as_null=True)
 # SQLite numbers rows by itself only for a column of type INTEGER.
 Serial = BigInteger().with_variant(Integer, "sqlite")
 
-installation = Table("installation", metadata, Column("id", Text, primary_key=True))
+installation = Table(
+    "installation", metadata, Column("id", Text, primary_key=True), Column("champion", Text)
+)
 
 submissions = Table(
     "submissions",
@@ -81,6 +83,7 @@ events = Table(
     Column("time", Double, nullable=False),
     Column("status", Text, nullable=False),
     Column("reason", Text, nullable=False),
+    Column("kind", Text, nullable=False, server_default="status"),
 )
 
 logs = Table(
@@ -140,6 +143,43 @@ tokens = Table(
     Column("role", Text, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("revoked_at", Double),
+    Column("expires_at", Double),
+)
+
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("submission_id", ForeignKey(submissions.c.id), nullable=False),
+    Column("candidate", ForeignKey(submissions.c.id)),
+    Column("share", Double),
+    Column("earlier", Json, nullable=False),
+    Column("previous_until", Double, nullable=False),
+    Column("moved_at", Double, nullable=False),
+)
+
+alias_moves = Table(
+    "alias_moves",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("alias", Text, nullable=False, index=True),
+    Column("time", Double, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("reason", Text),
+    Column("submission_id", Text),
+    Column("candidate", Text),
+    Column("share", Double),
+)
+
+usage = Table(
+    "usage",
+    metadata,
+    Column("submission_id", ForeignKey(submissions.c.id), primary_key=True),
+    Column("caller", Text, primary_key=True),
+    Column("requests", BigInteger, nullable=False),
+    Column("tokens_in", BigInteger, nullable=False),
+    Column("tokens_out", BigInteger, nullable=False),
 )
 
 # A name in one trial. A redeploy starts the next, and an imported name need be no submission's.

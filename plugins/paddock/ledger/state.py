@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Select, insert, select, update
 
 from paddock.errors import ConflictError, NotFoundError
 from paddock.ledger.database import Database
-from paddock.ledger.entries import Report, ServiceEntry, read_reports, read_services
+from paddock.ledger.entries import Report, ServiceEntry, read_aliases, read_reports, read_services
 from paddock.ledger.logs import append_line
 from paddock.ledger.schema import events, services, submissions
 from paddock.ledger.webhook import Webhook
@@ -32,6 +32,7 @@ TRANSITIONS: dict[Status, set[Status]] = {
 }
 LIVE: tuple[Status, ...] = ("pending", "deployed")
 QUEUED, ROLLBACK, TEARING_DOWN = "queued", "rollback", "tearing_down"
+EventKind = Literal["status", "alias", "champion"]
 WAITING_FOR = "waiting_for"
 Json = dict[str, Any]
 
@@ -81,6 +82,10 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     reports: dict[str, Report]
     safety_score: float | None
     health: Json | None
+    # The aliases that send it traffic, and those that a rollback would return to it. Each of the
+    # latter has the time until which it must stay deployed for that.
+    aliases: list[str]
+    rollback_of: dict[str, float]
 
     @property
     def waiting_for(self) -> str | None:
@@ -104,6 +109,25 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     def artifact_references(self) -> list[str]:
         return [uri for uri in (self.artifact_reference, self.adapter_reference) if uri]
 
+    @property
+    def alias_claim(self) -> str | None:
+        """Why an alias keeps it from being taken down."""
+        if self.aliases:
+            return f"the alias {' and '.join(self.aliases)} uses it"
+        for name, until in self.rollback_of.items():
+            if until > time.time():
+                return f"the alias {name} keeps it for a rollback until {iso_time(until)}"
+        return None
+
+    @property
+    def is_spared(self) -> bool:
+        """Only a person may deactivate it, if anyone."""
+        return self.pinned or self.alias_claim is not None
+
+    @property
+    def keeps_its_weights(self) -> bool:
+        return self.is_spared or bool(self.rollback_of)
+
     def result_of(self, check: str) -> Json | None:
         return self.reports[check].result if check in self.reports else None
 
@@ -114,8 +138,19 @@ def read_submissions(connection: Connection, query: Select[Any]) -> list[Submiss
     found = read_services(connection, services.c.name.in_(names)) if names else []
     held = {service.name: service for service in found}
     reports = read_reports(connection, [row.id for row in rows])
+    aliases = read_aliases(connection)
     return [
-        Submission(**row, service=held.get(row.service_reference), reports=reports[row.id])
+        Submission(
+            **row,
+            service=held.get(row.service_reference),
+            reports=reports[row.id],
+            aliases=[
+                each.name for each in aliases if row.id in (each.submission_id, each.candidate)
+            ],
+            rollback_of={
+                each.name: each.previous_until for each in aliases if each.previous == row.id
+            },
+        )
         for row in rows
     ]
 
@@ -149,16 +184,20 @@ class Change:
         self.announce(reason)
 
     def announce(self, reason: str) -> None:
-        current, reason = self.submission, redact(reason).replace("\0", "\ufffd")
-        self.connection.execute(
-            insert(events).values(
-                submission_id=current.id,
-                time=current.status_at,
-                status=current.status,
-                reason=reason,
-            )
+        current = self.submission
+        self._add_event(
+            "status", current.status_at, f"status is now {current.status} due to", reason
         )
-        line = f"{current.id} status is now {current.status} due to {reason}"
+
+    def note(self, kind: EventKind, reason: str) -> None:
+        """An event that leaves the status as it is."""
+        self._add_event(kind, time.time(), "is", reason)
+
+    def _add_event(self, kind: EventKind, moment: float, lead: str, reason: str) -> None:
+        current, reason = self.submission, redact(reason).replace("\0", "\ufffd")
+        event = {"time": moment, "kind": kind, "status": current.status, "reason": reason}
+        self.connection.execute(insert(events).values(submission_id=current.id, **event))
+        line = f"{current.id} {lead} {reason}"
         append_line(self.connection, current.id, line)
         self.announcements.append((current.status, line))
 

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +10,10 @@ from sqlalchemy import ColumnElement, func, select
 
 from paddock.errors import ConflictError
 from paddock.ledger.database import Database
-from paddock.ledger.schema import events, submissions
+from paddock.ledger.schema import events, runs, submissions
 from paddock.ledger.state import (
     TEARING_DOWN,
+    EventKind,
     Json,
     Status,
     Submission,
@@ -22,6 +23,7 @@ from paddock.ledger.state import (
     read_submissions,
 )
 from paddock.redaction import redact
+from paddock.submission.request import Tagged
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Event:
     time: float
     status: Status
     reason: str
+    kind: EventKind
 
 
 class Summary(NamedTuple):
@@ -46,6 +49,29 @@ class Summary(NamedTuple):
 
 def _having(status: Status | None) -> list[ColumnElement[bool]]:
     return [submissions.c.status == status] if status else []
+
+
+def matching(
+    tags: Sequence[tuple[str, str | None]], run_id: str | None, **columns: str | None
+) -> list[ColumnElement[bool]]:
+    """A tag whose value is None may have any, and so may a column."""
+    conditions = [
+        submissions.c[name] == value for name, value in columns.items() if value is not None
+    ]
+    for key, value in tags:
+        stored = submissions.c.request[("tags", key)].as_string()
+        conditions.append(stored.is_not(None) if value is None else stored == value)
+    if run_id is not None:
+        conditions.append(submissions.c.id.in_(select(runs.c.submission_id).filter_by(id=run_id)))
+    return conditions
+
+
+def _require_unclaimed(submission: Submission) -> None:
+    if claim := submission.alias_claim:
+        raise ConflictError(
+            f"{submission.id} cannot be taken down: {claim}.",
+            "Promote another model, or remove the alias with `paddock unalias`.",
+        )
 
 
 def _earlier_error(submission: Submission) -> Json | None:
@@ -83,8 +109,10 @@ class Submissions:
         with self.database.read() as connection:
             return list(map(Summary._make, connection.execute(query)))
 
-    def page(self, status: Status | None, limit: int, offset: int) -> tuple[list[Submission], int]:
-        conditions = _having(status)
+    def page(
+        self, status: Status | None, limit: int, offset: int, *more: ColumnElement[bool]
+    ) -> tuple[list[Submission], int]:
+        conditions = [*_having(status), *more]
         with self.database.read() as connection:
             count = select(func.count()).select_from(submissions).where(*conditions)
             total = connection.execute(count).scalar_one()
@@ -95,7 +123,7 @@ class Submissions:
         found = defaultdict(list)
         with self.database.read() as connection:
             for row in connection.execute(query.order_by(events.c.id)):
-                found[row.submission_id].append(Event(row.time, row.status, row.reason))
+                found[row.submission_id].append(Event(row.time, row.status, row.reason, row.kind))
         return found
 
     def update(self, submission_id: str, **columns: Any) -> Submission:
@@ -103,8 +131,23 @@ class Submissions:
             change.set(**columns)
         return change.submission
 
+    def tag(self, submission_id: str, changes: Mapping[str, object]) -> None:
+        """A value of None removes its tag."""
+        with changing(self.database, submission_id) as change:
+            request = change.submission.request
+            merged = {
+                key: value
+                for key, value in {**request.tags, **changes}.items()
+                if value is not None
+            }
+            change.set(
+                request=request.model_dump(mode="json")
+                | Tagged.parse({"tags": merged}).model_dump()
+            )
+
     def deactivate(self, submission_id: str, reason: str) -> Submission:
         with changing(self.database, submission_id) as change:
+            _require_unclaimed(change.submission)
             if (status := change.submission.status) == "deployed":
                 change.move("inactive", reason)
             elif status != "inactive":
@@ -115,10 +158,10 @@ class Submissions:
         return change.submission
 
     def retire(self, submission_id: str, attempt: int, reason: str) -> bool:
-        """Deactivate on a verdict, unless the model has been pinned or redeployed since."""
+        """Deactivate on a verdict, unless the model is spared or has been redeployed since."""
         with changing(self.database, submission_id) as change:
             current = change.submission
-            if (current.status, current.attempt, current.pinned) == ("deployed", attempt, False):
+            if (current.status, current.attempt, current.is_spared) == ("deployed", attempt, False):
                 change.move("inactive", reason)
         return (change.submission.status, current.attempt) == ("inactive", attempt)
 
@@ -126,7 +169,7 @@ class Submissions:
         """Begin a teardown for age, unless the model has been pinned or redeployed since."""
         with changing(self.database, submission_id) as change:
             current = change.submission
-            is_idle = current.status in ("inactive", "failed") and not current.pinned
+            is_idle = current.status in ("inactive", "failed") and not current.keeps_its_weights
             if is_idle and current.attempt == attempt:
                 change.set(stage=TEARING_DOWN)
         return change.submission.stage == TEARING_DOWN
@@ -148,6 +191,7 @@ class Submissions:
         """From here on nothing can redeploy it, and a sweep finishes what is cut short."""
         with changing(self.database, submission_id) as change:
             current = change.submission
+            _require_unclaimed(current)
             if current.status == "pending":
                 error = {"stage": current.stage, "message": f"Cancelled by {reason}.", "hint": None}
                 change.move("failed", reason, error=current.error or error)

@@ -7,24 +7,36 @@ import time
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import ColumnElement, Connection, insert, select, update
 
 from paddock.errors import ConflictError, InputError, NotFoundError
 from paddock.ledger.database import Database
 from paddock.ledger.schema import tokens
+from paddock.ledger.state import iso_time
 
-Role = Literal["app", "developer", "admin"]
-ROLES: tuple[Role, ...] = get_args(Role)
-_ACTIVE = tokens.c.revoked_at.is_(None)
+Role = Literal["viewer", "app", "developer", "admin"]
+# A viewer reads records and an app asks models, and neither may do what the other does.
+_ACTS_AS: dict[Role, tuple[Role, ...]] = {
+    "viewer": ("viewer",),
+    "app": ("app",),
+    "developer": ("viewer", "app", "developer"),
+    "admin": get_args(Role),
+}
+_UNREVOKED = tokens.c.revoked_at.is_(None)
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
     role: Role
+    expires_at: str | None = None
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= iso_time(time.time())
 
     def can_act_as(self, role: Role) -> bool:
-        return ROLES.index(self.role) >= ROLES.index(role)
+        return role in _ACTS_AS[self.role]
 
     def manages(self, developer_uid: str) -> bool:
         return self.role == "admin" or (self.role == "developer" and self.name == developer_uid)
@@ -40,36 +52,42 @@ def _check_name(name: str) -> None:
         raise InputError("A token's name is up to 100 letters, digits, spaces and `_.@+-`.")
 
 
+def _callers(connection: Connection, *conditions: ColumnElement[bool]) -> list[Caller]:
+    query = select(*tokens.c["name", "role", "expires_at"]).where(_UNREVOKED, *conditions)
+    rows = connection.execute(query.order_by(tokens.c.name))
+    return [Caller(name, role, iso_time(end) if end else None) for name, role, end in rows]
+
+
 @dataclass(frozen=True)
 class Tokens:
     database: Database
 
-    def create(self, name: str, role: Role) -> str:
+    def create(self, name: str, role: Role, days: float | None = None) -> str:
+        """It takes the place of an expired one."""
         _check_name(name)
-        token = f"pdk_{secrets.token_urlsafe(32)}"
+        token, now = f"pdk_{secrets.token_urlsafe(32)}", time.time()
         with self.database.write(exclusive=True) as connection:
-            if connection.scalar(select(tokens.c.name).where(tokens.c.name == name, _ACTIVE)):
+            if not all(each.has_expired for each in _callers(connection, tokens.c.name == name)):
                 raise ConflictError(f"{name} has a token already.", "Revoke it to make another.")
-            row = {"digest": _digest(token), "name": name, "role": role, "created_at": time.time()}
-            connection.execute(insert(tokens).values(row))
+            connection.execute(
+                update(tokens).where(tokens.c.name == name, _UNREVOKED).values(revoked_at=now)
+            )
+            row = {"digest": _digest(token), "name": name, "role": role, "created_at": now}
+            connection.execute(insert(tokens).values(**row, expires_at=days and now + days * 86400))
         return token
 
     def revoke(self, name: str) -> None:
         _check_name(name)
-        statement = update(tokens).where(tokens.c.name == name, _ACTIVE)
+        statement = update(tokens).where(tokens.c.name == name, _UNREVOKED)
         with self.database.write() as connection:
             if not connection.execute(statement.values(revoked_at=time.time())).rowcount:
                 raise NotFoundError(f"{name} has no token.")
 
     def identify(self, token: str) -> Caller | None:
-        query = select(tokens.c.name, tokens.c.role).where(
-            tokens.c.digest == _digest(token), _ACTIVE
-        )
+        """It may have expired."""
         with self.database.read() as connection:
-            row = connection.execute(query).first()
-        return Caller(*row) if row else None
+            return next(iter(_callers(connection, tokens.c.digest == _digest(token))), None)
 
     def all(self) -> list[Caller]:
-        query = select(tokens.c.name, tokens.c.role).where(_ACTIVE).order_by(tokens.c.name)
         with self.database.read() as connection:
-            return [Caller(*row) for row in connection.execute(query)]
+            return _callers(connection)

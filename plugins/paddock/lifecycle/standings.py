@@ -82,7 +82,7 @@ class Standings:
                 name=each.id,
                 trial=each.attempt,
                 eligible=eligibility.reason(each) is None,
-                pinned=each.pinned,
+                pinned=each.is_spared,
                 hours=(now - each.status_at) / 3600,
             )
             for each in deployed

@@ -43,6 +43,7 @@ class Formatter:
     def __init__(self, request: Request, tokenizer: ChatTokenizer) -> None:
         self.tokenizer = tokenizer
         self._budget = request.generation_params.max_input_tokens
+        self._system_prompt = request.system_prompt
         self._reach = self._budget * _MAX_CHARACTERS_PER_TOKEN
         self._layout: PromptLayout
         self._stopping_words = request.generation_params.stopping_words
@@ -79,6 +80,9 @@ class Formatter:
     def format(self, conversation: Conversation) -> Prompt:
         if isinstance(self._layout, ChatTemplateLayout):
             conversation = conversation.introduced()
+        if self._system_prompt:
+            memory = "\n\n".join(filter(None, [self._system_prompt, conversation.memory]))
+            conversation = _replace(conversation, memory=memory)
         size = len(conversation.memory) + len(conversation.prompt)
         size += sum(len(message.message) + 4 for message in conversation.chat_history)
         if size <= 5 * self._budget and (prompt := self._try(conversation)):

@@ -31,6 +31,12 @@ class ServingSettings(CoreSettings):
         description="For a LoRA repo whose request does not say. `merge` makes whole weights. "
         "`serve` loads the adapter on a service of its base model.",
     )
+    rollback_hours: float = Field(
+        24,
+        ge=0,
+        le=1e5,
+        description="Hours that an alias's previous holder stays deployed, for a rollback.",
+    )
     max_gpus_per_model: int = Field(8, gt=0, description="The most GPUs that one model may get.")
     gpu_memory: float = Field(
         80, gt=0, description="GiB of memory on one GPU. It decides how many GPUs a model gets."

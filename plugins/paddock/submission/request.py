@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -54,6 +55,36 @@ Real = Annotated[float, BeforeValidator(_not_boolean)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
 Word = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
+TAG_KEY = r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}"
+
+
+def _check_tags(tags: dict[str, str]) -> dict[str, str]:
+    for key in tags:
+        if not re.fullmatch(TAG_KEY, key):
+            raise ValueError(
+                f"a key is up to 63 letters, digits and `_./-`, which {key[:70]!r} is not"
+            )
+    return tags
+
+
+def _read_tags(value: object) -> object:
+    """YAML reads `true` and dates as other things than text."""
+    tags = _unpaste(value)
+    if not isinstance(tags, dict):
+        return tags
+    return {
+        key: str(v).lower() if isinstance(v, bool) else str(v) if isinstance(v, date) else v
+        for key, v in tags.items()
+    }
+
+
+Tags = Annotated[
+    dict[str, Label], BeforeValidator(_read_tags), Field(max_length=20), AfterValidator(_check_tags)
+]
+
+
+class Tagged(Document):
+    tags: Tags
 
 
 class GenerationParams(Document):
@@ -63,6 +94,7 @@ class GenerationParams(Document):
     top_k: Whole = shown(40, "Sampling", "Top k", "0 is off", ge=-1, lt=2**31)
     presence_penalty: Real = shown(0.0, "Sampling", "Presence penalty", "-2 to 2", ge=-2, le=2)
     frequency_penalty: Real = shown(0.0, "Sampling", "Frequency penalty", "-2 to 2", ge=-2, le=2)
+    repetition_penalty: Real = shown(1.0, "Sampling", "Repetition penalty", "1 is off", gt=0, le=2)
     stopping_words: Annotated[list[Word], ONE_IS_A_LIST] = shown(
         [],
         "Prompt",
@@ -105,6 +137,12 @@ class Request(Document):
     )
     developer_uid: Label | None = shown(
         None, "Model", "Developer", "Who owns it. If empty, you do."
+    )
+    tags: Tags = shown(
+        {}, "Model", "Tags", "Up to 20 pairs of texts, to find it by.", 'e.g. {"run": "sft-12"}'
+    )
+    system_prompt: str | None = shown(
+        None, "Prompt", "System prompt", "It is put before each conversation's memory."
     )
     formatter: FormatterName | Templates = shown(
         "auto", "Prompt", "Formatter", "auto is the model's own chat template."
@@ -228,6 +266,7 @@ def _refuse_nul(request: Request) -> None:
     texts = [
         ("generation_params.stopping_words", w) for w in request.generation_params.stopping_words
     ]
+    texts.append(("system_prompt", request.system_prompt or ""))
     if isinstance(request.formatter, Templates):
         texts += [(f"formatter.{name}", str(text)) for name, text in request.formatter]
     if problems := {name: "must not hold a NUL character" for name, text in texts if "\0" in text}:

@@ -79,6 +79,8 @@ def fields_of(request: Request) -> dict[str, str]:
     templates = formatter if isinstance(formatter, Templates) else Templates()
     return {
         **{name: str(getattr(request, name) or "") for name in _TOP},
+        "tags": json.dumps(request.tags, ensure_ascii=False) if request.tags else "",
+        "system_prompt": _escape(request.system_prompt or ""),
         **{name: str(getattr(params, name)) for name in _NUMBERS},
         **{name: _escape(getattr(templates, name)) for name in _TEMPLATES},
         "stopping_words": _show_words(request),
@@ -104,6 +106,7 @@ def request_of(fields: Mapping[str, str]) -> dict[str, Any]:
         templates = {name: _unescape(fields[name]) for name in _TEMPLATES if name in fields}
         formatter = templates | {"truncate_by_message": bool(fields.get("truncate_by_message"))}
     top = {name: fields.get(name) for name in _TOP}
+    top["system_prompt"] = _unescape(top["system_prompt"] or "")
     return top | {"generation_params": params, "formatter": formatter}
 
 

@@ -53,8 +53,8 @@ async def _credentials(
 _Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_credentials)]
 
 
-def _visiting(role: Role) -> Callable[..., Awaitable[Caller]]:
-    authorize = requiring(role)
+def _visiting(*roles: Role) -> Callable[..., Awaitable[Caller]]:
+    authorize = requiring(*roles)
 
     async def visit(request: Request, credentials: _Credentials) -> Caller:
         return await authorize(request, credentials)
@@ -62,7 +62,9 @@ def _visiting(role: Role) -> Callable[..., Awaitable[Caller]]:
     return visit
 
 
-Anyone = Annotated[Caller, Depends(_visiting("app"))]
+Anyone = Annotated[Caller, Depends(_visiting("app", "viewer"))]
+Viewer = Annotated[Caller, Depends(_visiting("viewer"))]
+App = Annotated[Caller, Depends(_visiting("app"))]
 Developer = Annotated[Caller, Depends(_visiting("developer"))]
 
 

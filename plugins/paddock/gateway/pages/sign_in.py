@@ -39,7 +39,7 @@ async def sign_in(request: Request, gateway: Current, form: Posted) -> Response:
         return render(
             request, "sign_in.html", 401, next=destination, error=problem, is_trusted=True
         )
-    is_lost = destination == "/" and not caller.can_act_as("developer")
+    is_lost = destination == "/" and not caller.can_act_as("viewer")
     response = redirect("/chat" if is_lost else destination)
     # Behind a proxy that ends TLS, only the browser knows which scheme it used.
     origin = request.headers.get("origin", "")

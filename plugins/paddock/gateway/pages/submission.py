@@ -10,7 +10,7 @@ from paddock.gateway.auth import managed
 from paddock.gateway.pages import charts
 from paddock.gateway.pages.race import CurrentRace
 from paddock.gateway.pages.rendering import redirect, render
-from paddock.gateway.pages.session import Developer
+from paddock.gateway.pages.session import Developer, Viewer
 from paddock.gateway.pages.timeline import timeline
 from paddock.gateway.records import records
 from paddock.gateway.state import Current, Gateway
@@ -28,7 +28,7 @@ def show(
     submission_id: str,
     request: Request,
     gateway: Current,
-    caller: Developer,
+    caller: Viewer,
     race: CurrentRace,
     after: Annotated[int, Query(ge=0, lt=2**63)] = 0,
 ) -> Response:

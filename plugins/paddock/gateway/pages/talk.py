@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from paddock.gateway.bodies import Body
 from paddock.gateway.pages.rendering import render
-from paddock.gateway.pages.session import Anyone
+from paddock.gateway.pages.session import App
 from paddock.gateway.routes import battles, models
 from paddock.gateway.state import Current
 
@@ -12,7 +12,7 @@ router = APIRouter()
 
 
 @router.get("/chat")
-def chat_page(request: Request, gateway: Current, _: Anyone, model: str = "") -> Response:
+def chat_page(request: Request, gateway: Current, _: App, model: str = "") -> Response:
     deployed = gateway.board.ranked(gateway.ledger.submissions.summaries("deployed"))
     is_missing = bool(model) and all(each.id != model for each in deployed)
     return render(request, "chat.html", deployed=deployed, chosen=model, is_missing=is_missing)
@@ -20,26 +20,24 @@ def chat_page(request: Request, gateway: Current, _: Anyone, model: str = "") ->
 
 @router.post("/chat/{submission_id}")
 async def reply(
-    submission_id: str, request: Request, gateway: Current, caller: Anyone
+    submission_id: str, request: Request, gateway: Current, caller: App
 ) -> models.Predictions:
     return await models.predict(submission_id, request, gateway, caller)
 
 
 @router.get("/battle")
-def battle_page(request: Request, gateway: Current, _: Anyone) -> Response:
+def battle_page(request: Request, gateway: Current, _: App) -> Response:
     deployed = gateway.ledger.submissions.summaries("deployed")
     return render(request, "battle.html", deployed=len(deployed))
 
 
 @router.post("/battle")
-async def battle(
-    request: Request, gateway: Current, caller: Anyone, body: Body
-) -> battles.OpenBattle:
+async def battle(request: Request, gateway: Current, caller: App, body: Body) -> battles.OpenBattle:
     return await battles.battle(request, gateway, caller, body)
 
 
 @router.post("/battle/{battle_id}")
-def vote(battle_id: str, gateway: Current, caller: Anyone, body: Body) -> dict[str, object]:
+def vote(battle_id: str, gateway: Current, caller: App, body: Body) -> dict[str, object]:
     cast = battles.vote(battle_id, gateway, caller, body)
     sides = zip(cast.models, gateway.ledger.submissions.named([*cast.models.values()]), strict=True)
     names = {side: each.request.model_name or each.id for side, each in sides}

@@ -1,59 +1,32 @@
-"""OpenAI's protocol, with the champion as one address that always has the best model."""
+"""OpenAI's protocol."""
 
 import contextlib
 import itertools
 import json
 import time
 import uuid
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from paddock.errors import ConflictError, PaddockError, ReplyError
+from paddock.errors import ReplyError
 from paddock.gateway import calls
-from paddock.gateway.auth import App
+from paddock.gateway.auth import Anyone, App
 from paddock.gateway.bodies import Body, documented
 from paddock.gateway.chat_protocol import ChatRequest
 from paddock.gateway.failures import openai_error, status_of
+from paddock.gateway.routing import with_model
 from paddock.gateway.state import Current, Gateway
-from paddock.responders.clients.client import EngineTimeoutError
+from paddock.ledger.aliases import CHAMPION
 from paddock.responders.clients.protocol import Completion
 from paddock.responders.responder import Responder
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
-CHAMPION = "champion"
 Json = dict[str, Any]
-T = TypeVar("T")
-
-
-async def _with_model(gateway: Gateway, name: str, ask: Callable[[Responder], Awaitable[T]]) -> T:
-    """If the champion's server is down, the next model that could be champion answers."""
-    if name != CHAMPION:
-        return await ask(await gateway.deployed.get(name))
-    failure, ailing = None, gateway.outages.current()
-    for candidate in sorted(await gateway.champions.get(), key=ailing.__contains__):
-        try:
-            return await ask(await gateway.deployed.get(candidate))
-        except ConflictError:
-            continue
-        except ReplyError as error:
-            # A request that the engine refuses would fare no better elsewhere.
-            if error.status in (400, 413, 422):
-                raise
-            gateway.outages.note(candidate)
-            if isinstance(error, EngineTimeoutError):
-                raise
-            failure = failure or error
-    raise failure or PaddockError(
-        "There is no champion yet: no deployed model is eligible, has "
-        f"{gateway.settings.min_battles} battles, and meets any minimum safety score.",
-        "Name a model by its id, or lower PADDOCK_MIN_BATTLES.",
-    )
 
 
 def _head(kind: str, model: Responder) -> Json:
@@ -96,7 +69,7 @@ class _EventStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._send = send
-        work = _with_model(self._gateway, self._wanted.model, self._answer)
+        work = with_model(self._gateway, self._wanted.model, self._wanted.user, self._answer)
         with contextlib.suppress(ClientDisconnect):
             await calls.while_connected(self._request, work)
             await send({"type": "http.response.body", "body": b"data: [DONE]\n\n"})
@@ -138,6 +111,7 @@ class _EventStream(Response):
                     reason = reply.finish_reason or reason
                     if text := reply.text if self._has_begun else reply.text.lstrip():
                         await emit({"content": text})
+        self._gateway.meter.count(model.submission.id, piece)
         await emit({}, _finish_reason(reason))
         if wanted.stream_options.include_usage:
             await self._emit({**head, "choices": [], "usage": _usage(piece)})
@@ -149,15 +123,18 @@ async def chat_completions(request: Request, gateway: Current, _: App, body: Bod
     wanted = ChatRequest.parse(body)
     if wanted.stream:
         return _EventStream(request, gateway, wanted)
-    work = _with_model(gateway, wanted.model, lambda model: _complete(gateway, wanted, model))
+    work = with_model(
+        gateway, wanted.model, wanted.user, lambda model: _complete(gateway, wanted, model)
+    )
     return JSONResponse(await calls.while_connected(request, work))
 
 
 @router.get("/models")
-def list_models(gateway: Current, _: App) -> Json:
-    """`champion`, and then the deployed models, the best first."""
+def list_models(gateway: Current, _: Anyone) -> Json:
+    """`champion`, the aliases, and then the deployed models, the best first."""
     deployed = gateway.board.ranked(gateway.ledger.submissions.summaries("deployed"))
     entries = [(CHAMPION, 0.0, "paddock")]
+    entries += [(each.name, each.moved_at, "paddock") for each in gateway.ledger.aliases.all()]
     entries += [(each.id, each.created_at, each.developer_uid) for each in deployed]
     data = [
         {"id": name, "object": "model", "created": int(created), "owned_by": owner}

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter
 from pydantic import BaseModel
 
-from paddock.gateway.auth import Developer
+from paddock.gateway.auth import Viewer
 from paddock.gateway.state import Current
 from paddock.ledger.entries import ServiceEntry
 from paddock.ledger.state import iso_time
@@ -58,7 +58,7 @@ def _describe(service: ServiceEntry, in_outage: set[str]) -> ServiceRecord:
 
 
 @router.get("/services")
-def list_services(gateway: Current, _: Developer) -> ServiceList:
+def list_services(gateway: Current, _: Viewer) -> ServiceList:
     """Each service with its GPUs, its state and the submissions that share it."""
     ledger = gateway.ledger
     running, sweep = ledger.services.running(), ledger.sweeps.latest()

@@ -1,7 +1,7 @@
 """Create, list and revoke tokens."""
 
 from fastapi import APIRouter
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from paddock.gateway.auth import Admin
 from paddock.gateway.bodies import Body, documented
@@ -15,6 +15,7 @@ router = APIRouter(prefix="/admin/tokens", tags=["Tokens"])
 class TokenRequest(Document):
     name: str
     role: Role
+    days: float | None = Field(None, gt=0, le=36500, description="Until it expires.")
 
 
 class NewToken(BaseModel):
@@ -27,13 +28,13 @@ class NewToken(BaseModel):
 def create_token(gateway: Current, _: Admin, body: Body) -> NewToken:
     """Make a token. This answer is the only place where it can be read."""
     wanted = TokenRequest.parse(body)
-    token = gateway.ledger.tokens.create(wanted.name, wanted.role)
+    token = gateway.ledger.tokens.create(wanted.name, wanted.role, wanted.days)
     return NewToken(name=wanted.name, role=wanted.role, token=token)
 
 
 @router.get("")
 def list_tokens(gateway: Current, _: Admin) -> dict[str, list[Caller]]:
-    """The name and role of each token that has not been revoked."""
+    """The name, role and expiry of each token that has not been revoked."""
     return {"tokens": gateway.ledger.tokens.all()}
 
 

@@ -103,7 +103,9 @@ def _retire(installation: Installation, measurement: Measurement, reason: str) -
             retiring.remove_service(installation, name)
         except PaddockError as error:
             logger.warning("The next sweep will remove the service: %s", error.message)
-    elif measurement.submission().pinned:
-        text = f"Only its pin keeps this model deployed: it has {reason}"
+    elif (spared := measurement.submission()).is_spared:
+        text = (
+            f"This model stays only because {spared.alias_claim or 'of its pin'}: it has {reason}"
+        )
         logger.warning("%s", text)
         installation.ledger.report_failure(name, text)

@@ -127,7 +127,9 @@ def _for_idle(
 ) -> Iterator[Action]:
     if submission.stage == TEARING_DOWN:
         yield _action("tear_down", submission, "the sweep finishing its teardown")
-    elif not submission.pinned and seen.time - submission.status_at >= grace_hours * 3600:
+    elif (
+        not submission.keeps_its_weights and seen.time - submission.status_at >= grace_hours * 3600
+    ):
         yield _action("tear_down", submission, f"the end of its {grace_hours:g} hours of grace")
     elif submission.service or unfinished.intersection(submission.artifact_references):
         yield _action("delete_service", submission, f"it is {submission.status}")

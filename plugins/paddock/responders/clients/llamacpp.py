@@ -39,8 +39,8 @@ def _body(
         "min_p": params.min_p,
         "top_k": max(params.top_k, 0),
         "top_p": params.top_p,
-        # Sent although they are off, because a GGUF file can hold other defaults.
-        "repeat_penalty": 1.0,
+        # Sent even if they are off, because a GGUF file can hold other defaults.
+        "repeat_penalty": params.repetition_penalty,
         "mirostat": 0,
         **_penalties(prompt, sampling),
         # It stops only on text, and gives a control token its text only if told to preserve it.
@@ -80,10 +80,11 @@ def _penalties(prompt: list[int], sampling: Sampling) -> Json:
     """
     presence, frequency = sampling.params.presence_penalty, sampling.params.frequency_penalty
     counts = Counter(prompt if presence or frequency else ())
+    is_penalized = counts or sampling.params.repetition_penalty != 1
     return {
         "presence_penalty": presence,
         "frequency_penalty": frequency,
-        "repeat_last_n": len(prompt) + sampling.params.max_output_tokens if counts else 0,
+        "repeat_last_n": len(prompt) + sampling.params.max_output_tokens if is_penalized else 0,
         "logit_bias": [[token, presence + frequency * count] for token, count in counts.items()],
     }
 

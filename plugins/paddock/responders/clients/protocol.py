@@ -94,8 +94,8 @@ def completion_body(
         "min_p": params.min_p,
         "presence_penalty": params.presence_penalty,
         "frequency_penalty": params.frequency_penalty,
-        # Sent although it is off, or vLLM would take it from the repo's generation_config.json.
-        "repetition_penalty": 1.0,
+        # Sent even if it is off, or vLLM would take it from the repo's generation_config.json.
+        "repetition_penalty": params.repetition_penalty,
         "stop": sampling.stops.words,
         "stop_token_ids": sampling.stops.token_ids,
         "ignore_eos": sampling.ignore_eos,
