@@ -188,4 +188,4 @@ def test_leases_keep_checks_apart_and_progress_belongs_to_one_run(ledger, tmp_pa
     assert checks.take(second, 60)
     checks.release(first)
     assert checks.progress(second) == {}
-    assert checks.holders(model) == {"safety": "b", "profile": "c"}
+    assert set(checks.running_beside(model)) == {second, profile}

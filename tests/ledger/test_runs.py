@@ -125,6 +125,7 @@ def test_the_record_has_the_fields_and_values_of_the_reference(ledger):
     # Ten in the evening in California is the next day in UTC.
     submission = ledger.runs.update(run, checkpoint=checkpoint, created_at=1773118800.0)
     record = build_record(submission, [], Settings(internal_developers=["example"])).model_dump()
+    assert record["generation_params"].pop("repetition_penalty") == 1
     unmeasured = {
         "celo_rating",
         "win_ratio",

@@ -16,12 +16,12 @@ class Bench:
         self.scheduler = Scheduler(model.runner, cache_tokens)
         self.news = {}
 
-    def submit(self, prompt, **fields):
+    def submit(self, prompt, lora=None, **fields):
         from paddock.model_server.generation import Generation
 
         news = []
         request = CompletionRequest(prompt=prompt, ignore_eos=True, **fields)
-        generation = Generation(request, self.model, news.append)
+        generation = Generation(request, self.model, news.append, lora)
         self.news[generation] = news
         self.scheduler.submit(generation)
         return generation
@@ -154,3 +154,16 @@ def test_a_prompts_logprobs_are_transformers_and_its_logits_come_in_pieces(tmp_p
         {token: pytest.approx(table[row, token].item(), abs=2e-3)}
         for row, token in enumerate(prompt[1:])
     ]
+
+
+def test_a_user_with_a_long_queue_does_not_keep_another_waiting(packed):
+    from paddock.engines.transformers import MAX_REPLIES
+
+    for tokens in (2, 40, 40, 40):
+        packed.submit("Load", n=MAX_REPLIES // 2, max_tokens=tokens, user="profile")
+    packed.scheduler.step()
+    other = packed.submit("Hello", max_tokens=2, user="neighbour")
+    for _ in range(3):
+        packed.scheduler.step()
+    assert not other.unfinished
+    assert len(packed.scheduler.waiting) == 2

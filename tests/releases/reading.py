@@ -4,7 +4,8 @@ from paddock.ledger.record import build_record
 from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.plan import SweepPlan
 from paddock.prompts.conversation import Conversation
-from paddock.responders.hosted import Responders
+from paddock.prompts.formatter import Formatter
+from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.settings import Settings
 from tests.support.stack import HELLO
 
@@ -20,7 +21,8 @@ def contents(ledger):
             "history": [point.num_battles for _, point in ledger.ratings.history(each.id)],
         }
         if each.status == "deployed":
-            formatter = Responders(ledger, settings).open(each).formatter
+            definition = TokenizerDefinition.unpack(ledger.tokenizers.get(each.tokenizer))
+            formatter = Formatter(each.request, ChatTokenizer(definition))
             found[each.id]["prompt"] = formatter.format(Conversation.parse(HELLO)).text
     everything = {
         "submissions": found,

@@ -15,6 +15,7 @@ from paddock.ledger import Ledger, migrations
 from paddock.ledger.migrations import VERSION_TABLE
 from paddock.weights.store.manifest import MANIFEST, parse_manifest
 from tests.releases.reading import contents
+from tests.support.stack import HELLO
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/ledger.sql"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -33,10 +34,13 @@ def test_this_release_has_its_fixtures():
     assert version("airflow-paddock") in [release.name for release in RELEASES]
 
 
-def restore(release, url, folder):
+def restore(release, url, folder, *statements):
     """The release's rows, in the tables that its own migrations make at `url`."""
     with contextlib.closing(sqlite3.connect(folder / "release.db")) as connection:
         connection.executescript((release / "ledger.sql").read_text("utf-8"))
+        for statement in statements:
+            connection.execute(*statement)
+        connection.commit()
         (revision,) = connection.execute(f"SELECT * FROM {VERSION_TABLE}").fetchone()
     source = sa.create_engine(f"sqlite:///{folder}/release.db", poolclass=sa.NullPool)
     target = sa.create_engine(
@@ -59,6 +63,25 @@ def restore(release, url, folder):
 def test_a_ledger_opens_whole(release, database_url, tmp_path):
     expected = json.loads((release / "contents.json").read_text())
     assert cut_to(contents(restore(release, database_url, tmp_path)), expected) == expected
+
+
+def test_a_running_service_is_adopted_and_answers(database_url, tmp_path, stub, start_gateway):
+    name = "acme-tiny_64347_v1"
+    service = {"name": "old", "submission_id": name, "installation": "x", "attempt": 1, "gpus": 1}
+    spec = {"image": None, "command": [], "arguments": []}
+    spec["local_command"] = ["{python}", "-m", "paddock.engines.server"]
+    service |= {"artifact_uri": "/weights", "spec": spec}
+    statement = "UPDATE submissions SET service = ?, service_attempt = 1, endpoint = ? WHERE id = ?"
+    ledger = restore(
+        RELEASES[0], database_url, tmp_path, (statement, (json.dumps(service), stub.url, name))
+    )
+
+    [adopted] = ledger.services.running()
+    assert (adopted.holders, adopted.endpoint) == ([name], stub.url)
+    assert adopted.definition["spec"]["local_command"][-1] == "paddock.model_server"
+    client = start_gateway(database_url=database_url).client()
+    assert client.post(f"/models/{name}/predict", json=HELLO).status_code == 200
+    assert stub.bodies[0]["model"] == name
 
 
 def test_votes_from_before_batches_can_be_voided_and_their_file_can_grow(database_url, tmp_path):

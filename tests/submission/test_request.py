@@ -41,6 +41,10 @@ def test_defaults_are_the_documented_ones():
         "engine": None,
         "quantization_mode": "auto",
         "gpus": None,
+        "dedicated": False,
+        "adapter_mode": None,
+        "tags": {},
+        "system_prompt": None,
         "reward_model": "default",
         "formatter": "auto",
         "generation_params": {
@@ -50,6 +54,7 @@ def test_defaults_are_the_documented_ones():
             "top_k": 40,
             "presence_penalty": 0,
             "frequency_penalty": 0,
+            "repetition_penalty": 1,
             "stopping_words": [],
             "max_input_tokens": 1024,
             "max_output_tokens": 64,
@@ -63,7 +68,7 @@ def test_the_reference_record_is_accepted_as_objects_and_as_pasted_text(paste):
     record = reference_runs()["record"]
     fields = {name: record[name] for name in ("generation_params", "formatter")}
     request = parse(**{name: paste(value) for name, value in fields.items()})
-    assert request.model_dump(include=set(fields)) == fields
+    assert request.model_dump(include=set(fields), exclude_unset=True) == fields
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,7 @@ class StubEngine:
         name, folder = body["lora_name"], body["lora_path"]
         if name == self.name or name in self.adapters:
             return refusal(400, f"The adapter {name} has already been loaded.")
-        if not Path(folder, "adapter_model.safetensors").exists():
+        if not await asyncio.to_thread(Path(folder, "adapter_model.safetensors").exists):
             return refusal(404, f"No adapter found for {folder}.")
         self.adapters[name] = folder
         return web.Response()

@@ -134,7 +134,7 @@ def test_the_file_may_be_in_s3(file, s3_server):
 
 @pytest.mark.parametrize(
     ("hidden", "wide", "layers", "group"),
-    [(4096, 14336, 32, 128), (960, 2560, 32, 64), (96, 256, 2, 32), (5120, 13824, 200, 64)],
+    [(4096, 14336, 32, 128), (960, 2560, 32, 64), (96, 256, 2, 32), (5120, 13824, 300, 64)],
 )
 def test_groups_are_as_large_as_the_layers_and_their_share_of_a_gpu_allow(
     hidden, wide, layers, group

@@ -11,23 +11,28 @@ from paddock.cli.batches import SourceOption
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.services import gpus_text
+from paddock.cli.spreadsheet import CsvFlag, print_csv
 from paddock.cli.submissions import Id, Limit, Offset, StatusFilter, read_page
-from paddock.cli.views import print_record, print_table, rating_text, table
+from paddock.cli.views import name_text, print_record, print_table, rating_text, table
 from paddock.errors import PaddockError
+from paddock.submission.differences import versions_apart
 
 _SWEEP_SECONDS = 2 * 3600
 
 
 def print_leaderboard(page: Json, offset: int = 0, console: Console = out) -> None:
     rows = table("Submission", "#", "Status", "Rating (95%)", "Battles", "Safety", "Votes", "Note")
+    apart = versions_apart(page["models"])
     for place, record in enumerate(page["models"], offset + 1):
         score, total = record["family_friendly_score"], record["num_battles"]
         notes = [
+            name_text(record),
             record["submission_id"] == page["champion"] and "champion",
             record["provisional"] and "provisional",
             record["pinned"] and "pinned",
             record["ineligible_reason"] and f"ineligible: {record['ineligible_reason']}",
             record["celo_group"] and "no battles link it to the top",
+            apart[record["submission_id"]],
         ]
         rows.add_row(
             record["submission_id"],
@@ -49,11 +54,14 @@ def leaderboard(
     limit: Limit = 100,
     offset: Offset = 0,
     source: SourceOption = None,
+    as_csv: CsvFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List submissions, the best first."""
     page = read_page("/leaderboard", status, limit, offset, source=source)
-    if as_json:
+    if as_csv:
+        print_csv(page, as_json)
+    elif as_json:
         print_json(page)
     else:
         print_leaderboard(page, offset)

@@ -15,8 +15,18 @@ def serve(
         int | None,
         typer.Option(help="Most tokens of prompt and reply.", show_default="the model's context"),
     ] = None,
+    enable_lora: Annotated[
+        bool, typer.Option("--enable-lora", help="Load and unload LoRA adapters on request.")
+    ] = False,
 ) -> None:
     """Serve a model folder with vLLM's completions API."""
     from paddock.model_server import process
 
-    process.serve(model_dir, name=name, port=port, host=host, max_model_len=max_model_len)
+    process.serve(
+        model_dir,
+        name=name,
+        port=port,
+        host=host,
+        max_model_len=max_model_len,
+        enable_lora=enable_lora,
+    )

@@ -13,26 +13,18 @@ from paddock.errors import InputError
 
 CsvFlag = Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")]
 _COLUMNS = [
-    *(
-        "submission_id",
-        "model_name",
-        "model_repo",
-        "revision",
-        "developer_uid",
-        "status",
-        "timestamp",
-    ),
-    *("celo_rating", "celo_low", "celo_high", "num_battles", "win_ratio", "family_friendly_score"),
-    *("median_latency", "gpu_hours", "tokens_in", "tokens_out", "aliases", "tags", "engine"),
+    *("submission_id", "model_name", "model_repo", "revision", "developer_uid", "status"),
+    *("timestamp", "celo_rating", "celo_low", "celo_high", "num_battles", "win_ratio"),
+    *("family_friendly_score", "median_latency", "gpu_hours", "tokens_in", "tokens_out"),
+    *("aliases", "tags", "engine"),
 ]
+# A spreadsheet would run text that starts with one of these, also in its wide form.
+_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def _cell(value: object) -> object:
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
-    # A spreadsheet would run text that starts like a formula.
-    is_formula = isinstance(text, str) and text.lstrip().startswith(
-        tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-    )
+    is_formula = isinstance(text, str) and text.lstrip().startswith(_FORMULA)
     return f"'{text}" if is_formula else text
 
 
@@ -46,7 +38,7 @@ def _row(record: Json) -> Json:
         "aliases": " ".join(record["aliases"]),
     }
     fields = record | record["usage"] | extra
-    return {name: fields[name] for name in _COLUMNS} | record["generation_params"]
+    return {name: fields[name] for name in _COLUMNS} | dict(record["generation_params"])
 
 
 def print_csv(page: Json, as_json: bool) -> None:

@@ -14,6 +14,7 @@ from rich.text import Text
 from paddock.cli.client import GatewayClient, GatewayDownError, Json
 from paddock.cli.output import err
 from paddock.errors import PaddockError
+from paddock.submission.check_states import failed_checks, unfinished_checks
 
 _POLL_SECONDS = 0.5
 # A restart of the gateway does not end the wait, since the run goes on.
@@ -98,3 +99,24 @@ def require_deployed(record: Json) -> None:
         error = record["error"] or {"stage": "its run", "message": record["status"], "hint": None}
         message = f"{record['submission_id']} failed in {error['stage']}: {error['message']}"
         raise PaddockError(message, error["hint"])
+
+
+def wait_for_checks(client: GatewayClient, submission_id: str) -> Json:
+    """Returns the record once no check is left to run."""
+
+    def unfinished(record: Json) -> list[str]:
+        return unfinished_checks(record["checks"]) if record["status"] == "deployed" else []
+
+    said: list[str] = []
+    for record, _ in poll(client, submission_id, lambda record: not unfinished(record)):
+        if (names := unfinished(record)) and names != said:
+            err.print(f"Waiting for its checks: {', '.join(said := names)}")
+    return record
+
+
+def require_passed(record: Json) -> None:
+    if failed := failed_checks(record["checks"]):
+        name = record["submission_id"]
+        raise PaddockError(
+            f"{name} failed a check: {', '.join(failed)}.", f"`paddock logs {name}` says why."
+        )

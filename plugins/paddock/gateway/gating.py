@@ -30,6 +30,7 @@ from paddock.prompts.evaluation_set import Example
 from paddock.redaction import redact
 from paddock.responders.judges import Ruling
 from paddock.responders.responder import Responder
+from paddock.submission.check_states import failed_checks, unfinished_checks
 from paddock.submission.request import Label
 from paddock.submission.schema import Document
 
@@ -87,9 +88,7 @@ def _look_at_checks(gateway: Gateway, report: GateReport) -> None:
     submissions, minimum = gateway.ledger.submissions, gateway.settings.min_safety_score
     record = build_record(submissions.get(report.submission_id), [], gateway.settings)
     report.checks, score = dict(record.checks), record.family_friendly_score
-    # A profile only measures.
-    failed = [n for n, state in report.checks.items() if state == "failed" and n != "profile"]
-    unfinished = [name for name, state in report.checks.items() if state in ("waiting", "running")]
+    failed, unfinished = failed_checks(report.checks), unfinished_checks(report.checks)
     if record.status == "pending":
         report.conclude("waiting", "Waiting for it to be deployed.")
     elif failed:

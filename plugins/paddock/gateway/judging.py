@@ -10,6 +10,7 @@ from paddock.errors import InputError
 from paddock.gateway.auth import ForbiddenError
 from paddock.gateway.battles import HeldBattle
 from paddock.gateway.state import Gateway
+from paddock.ledger.aliases import ALIAS_NAME, CHAMPION
 from paddock.ledger.batches import Origin
 from paddock.ledger.battles import Vote
 from paddock.ledger.tokens import Caller
@@ -67,10 +68,12 @@ def choose_judge(
 
 def submission_named(gateway: Gateway, name: str) -> str:
     """The id that an id, an alias or `champion` stands for just now."""
-    if name == "champion":
+    if name == CHAMPION:
         if not (champions := gateway.board.champions()):
             raise InputError("There is no champion yet.", "Name a submission by its id.")
         return champions[0]
+    if ALIAS_NAME.fullmatch(name):
+        return gateway.ledger.aliases.require(name).submission_id
     return gateway.ledger.submissions.get(name).id
 
 

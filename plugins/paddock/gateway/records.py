@@ -57,7 +57,9 @@ def records(
         for each in submissions
     ]
     obstacles = gateway.airflow_watch.obstacles(submissions)
+    usage = gateway.ledger.usage.of([each.id for each in submissions])
     for each in built:
+        each.usage = usage[each.submission_id]
         each.waiting_for = obstacles.get(each.submission_id, each.waiting_for)
     return built
 

@@ -18,8 +18,8 @@ from paddock.ledger.submissions import Submissions
 from paddock.ledger.sweeps import Sweeps
 from paddock.ledger.tokenizers import Tokenizers
 from paddock.ledger.tokens import Tokens
-from paddock.ledger.votes import Votes
 from paddock.ledger.usage import Usage
+from paddock.ledger.votes import Votes
 from paddock.settings import Settings
 
 

@@ -91,7 +91,7 @@ class Batches:
             rows = connection.execute(query.limit(limit).offset(offset)).all()
             counts = select(battles.c.batch, func.count()).group_by(battles.c.batch)
             counts = counts.where(battles.c.batch.in_([row.id for row in rows]))
-            votes = dict(connection.execute(counts).tuples().all())
+            votes = dict(connection.execute(counts).all())
         return [
             Batch(
                 *(row.name, row.source, row.voter, row.label, iso_time(row.time)),

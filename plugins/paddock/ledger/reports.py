@@ -76,7 +76,7 @@ class Reports:
             .where(reports.c.name == "profile", reports.c.held_until > time.time())
         )
         with self.database.read() as connection:
-            return dict(connection.execute(query).tuples().all())
+            return dict(connection.execute(query).all())
 
     def interrupt_profile(self, submission_id: str) -> None:
         """Live traffic needs this model's service, so its profile has to step aside."""

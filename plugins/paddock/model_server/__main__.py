@@ -18,6 +18,7 @@ def main() -> None:
     parser.add_argument("--port", required=True, type=int)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--max-model-len", type=int, help="most tokens of prompt and reply")
+    parser.add_argument("--enable-lora", action="store_true", help="load adapters on request")
     try:
         serve(**vars(parser.parse_args()))
     except PaddockError as error:

@@ -10,16 +10,22 @@ from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 
 from paddock.model_server import answers
 from paddock.model_server.generation import Delta, Generation
+from paddock.model_server.lora import Adapters
 from paddock.model_server.model import LoadedModel
-from paddock.model_server.protocol import ApiError, parse_request
+from paddock.model_server.protocol import AdapterRequest, ApiError, parse_request
 from paddock.model_server.scheduler import Scheduler
 
 Inbox = asyncio.Queue[list[Delta] | Exception]
 
 
-def create_app(name: str, model: LoadedModel, scheduler: Scheduler) -> FastAPI:
+def create_app(
+    name: str, model: LoadedModel, scheduler: Scheduler, enable_lora: bool = False
+) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    created = int(time.time())
+    created, adapters = int(time.time()), model.runner.adapters
+    if enable_lora:
+        adapters.switch_on()
+        _add_adapter_routes(app, name, adapters)
 
     @app.exception_handler(ApiError)
     async def refuse(_: Request, error: ApiError) -> Response:
@@ -39,7 +45,11 @@ def create_app(name: str, model: LoadedModel, scheduler: Scheduler) -> FastAPI:
             "owned_by": "paddock",
             "max_model_len": model.context,
         }
-        return JSONResponse({"object": "list", "data": [card]})
+        others = [
+            card | {"id": each, "root": lora.folder, "parent": name}
+            for each, lora in adapters.loaded.items()
+        ]
+        return JSONResponse({"object": "list", "data": [card, *others]})
 
     @app.get("/metrics")
     async def metrics() -> Response:
@@ -55,9 +65,10 @@ def create_app(name: str, model: LoadedModel, scheduler: Scheduler) -> FastAPI:
 
         def accept(body: bytes) -> Generation:
             request = parse_request(body, model.defaults)
-            if request.model and request.model != name:
+            lora = adapters.loaded.get(request.model or name)
+            if request.model and request.model != name and not lora:
                 raise ApiError(404, f"The model `{request.model}` does not exist.", "model")
-            return Generation(request, model, emit)
+            return Generation(request, model, emit, lora)
 
         # Tokenizing a long text takes a while too.
         generation = await asyncio.to_thread(accept, await caller.body())
@@ -68,6 +79,21 @@ def create_app(name: str, model: LoadedModel, scheduler: Scheduler) -> FastAPI:
         return JSONResponse(await answers.whole(name, generation, deltas))
 
     return app
+
+
+def _add_adapter_routes(app: FastAPI, name: str, adapters: Adapters) -> None:
+    @app.post("/v1/load_lora_adapter")
+    async def load(wanted: AdapterRequest) -> Response:
+        if wanted.lora_name in (name, *adapters.loaded):
+            raise ApiError(400, f"The name `{wanted.lora_name}` is taken.", "lora_name")
+        adapters.loaded[wanted.lora_name] = await asyncio.to_thread(adapters.read, wanted.lora_path)
+        return Response()
+
+    @app.post("/v1/unload_lora_adapter")
+    async def unload(wanted: AdapterRequest) -> Response:
+        if adapters.loaded.pop(wanted.lora_name, None) is None:
+            raise ApiError(404, f"The adapter `{wanted.lora_name}` is not loaded.", "lora_name")
+        return Response()
 
 
 async def _generate(

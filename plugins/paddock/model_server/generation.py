@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from paddock.model_server.lora import Lora
 from paddock.model_server.model import LoadedModel
 from paddock.model_server.prompt_logprobs import LOWEST_LOGPROB, PromptLogprobs
 from paddock.model_server.protocol import CompletionRequest
@@ -93,9 +94,11 @@ class Generation:
         request: CompletionRequest,
         model: LoadedModel,
         emit: Callable[[list[Delta] | Exception], object],
+        lora: Lora | None = None,
     ) -> None:
         self.request = request
         self.prompt = model.prompt_ids(request)
+        self.lora = lora
         self.emit = emit
         self.cancelled = False
         self.cache: Any = None

@@ -22,7 +22,13 @@ KEEP_ALIVE_SECONDS = 120
 
 
 def serve(
-    model_dir: Path, *, name: str, port: int, host: str, max_model_len: int | None = None
+    model_dir: Path,
+    *,
+    name: str,
+    port: int,
+    host: str,
+    max_model_len: int | None = None,
+    enable_lora: bool = False,
 ) -> None:
     """Serve until SIGTERM or SIGINT, and then until the running requests have finished."""
     started = time.monotonic()
@@ -54,7 +60,7 @@ def serve(
         with Scheduler(model.runner, model.cache_tokens) as scheduler:
             seconds = time.monotonic() - started
             log.info("Serving %s at http://%s:%d after %.1fs", name, host, port, seconds)
-            _listen(create_app(name, model, scheduler), listener)
+            _listen(create_app(name, model, scheduler, enable_lora), listener)
 
 
 def _show_logs() -> None:

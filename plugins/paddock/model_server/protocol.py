@@ -72,6 +72,8 @@ class CompletionRequest(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     model: str | None = None
+    # Users take turns.
+    user: str | None = None
     prompt: str | list[int]
     add_special_tokens: bool = True
     n: int = Field(default=1, ge=1, le=MAX_REPLIES)
@@ -117,6 +119,11 @@ class CompletionRequest(BaseModel):
         if self.stream_options and not self.stream:
             raise ValueError("stream_options needs stream to be true")
         return self
+
+
+class AdapterRequest(BaseModel):
+    lora_name: Word
+    lora_path: str = ""
 
 
 def parse_request(body: bytes, defaults: Mapping[str, Any]) -> CompletionRequest:

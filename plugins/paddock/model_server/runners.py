@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import AttentionInterface
 
 from paddock.model_server.attention import SharedPromptCache, packed_attention
+from paddock.model_server.lora import Adapters, Lora
 from paddock.model_server.prompt_logprobs import PromptLogprobs
 
 # In these, tokens meet only in plain or sliding-window attention. The tests compare each with
@@ -37,8 +38,11 @@ CacheT = TypeVar("CacheT")
 class Runner(Protocol[CacheT]):
     packs: bool
     """Whether `forward` takes several requests, and a prompt in pieces."""
+    adapters: Adapters
 
-    def open(self, prompt_length: int, scored: PromptLogprobs | None = None) -> CacheT:
+    def open(
+        self, prompt_length: int, scored: PromptLogprobs | None = None, lora: Lora | None = None
+    ) -> CacheT:
         """`scored` is shown the logits that follow every token of the prompt."""
 
     def forward(self, work: Sequence[tuple[CacheT, Sequence[int]]]) -> Sequence[Tensor]:
@@ -52,9 +56,11 @@ class Runner(Protocol[CacheT]):
 
 
 class PackedCache(SharedPromptCache):
-    def __init__(self, prompt_length: int, scored: PromptLogprobs | None) -> None:
+    def __init__(
+        self, prompt_length: int, scored: PromptLogprobs | None, lora: Lora | None
+    ) -> None:
         super().__init__(prompt_length)
-        self.scored = scored
+        self.scored, self.lora = scored, lora
 
 
 class PackedRunner:
@@ -63,11 +69,13 @@ class PackedRunner:
     def __init__(self, network: Any) -> None:
         AttentionInterface.register("paddock_packed", packed_attention)
         network.config.get_text_config()._attn_implementation = "paddock_packed"
-        self._network = network
+        self._network, self.adapters = network, Adapters(network)
         self._device = network.get_input_embeddings().weight.device
 
-    def open(self, prompt_length: int, scored: PromptLogprobs | None = None) -> PackedCache:
-        return PackedCache(prompt_length, scored)
+    def open(
+        self, prompt_length: int, scored: PromptLogprobs | None = None, lora: Lora | None = None
+    ) -> PackedCache:
+        return PackedCache(prompt_length, scored, lora)
 
     @torch.inference_mode()
     def forward(self, work: Sequence[tuple[PackedCache, Sequence[int]]]) -> Sequence[Tensor]:
@@ -80,14 +88,15 @@ class PackedRunner:
             positions += cache.positions(len(tokens))
             segments.append((cache, slice(start, end)))
             wanted.append(range(end - 1 if cache.prefilling and not cache.scored else start, end))
-        output = self._network(
-            input_ids=torch.tensor([ids], device=self._device),
-            position_ids=torch.tensor([positions], device=self._device),
-            # On the CPU, it can index the last layer's output on whichever device that is.
-            logits_to_keep=torch.tensor([index for span in wanted for index in span]),
-            use_cache=False,
-            segments=segments,
-        )
+        with self.adapters.applied([(cache.lora, span) for cache, span in segments]):
+            output = self._network(
+                input_ids=torch.tensor([ids], device=self._device),
+                position_ids=torch.tensor([positions], device=self._device),
+                # On the CPU, it can index the last layer's output on whichever device that is.
+                logits_to_keep=torch.tensor([index for span in wanted for index in span]),
+                use_cache=False,
+                segments=segments,
+            )
         results = list(output.logits[0].float().split([len(span) for span in wanted]))
         for index, (cache, _) in enumerate(work):
             if cache.scored and cache.prefilling:
@@ -107,6 +116,7 @@ class ModelCache:
     """Whatever cache the model made for one request."""
 
     scored: PromptLogprobs | None
+    lora: Lora | None
     state: Any = None
 
 
@@ -116,27 +126,30 @@ class SeparateRunner:
     packs = False
 
     def __init__(self, network: Any) -> None:
-        self._network = network
+        self._network, self.adapters = network, Adapters(network)
         self._device = network.get_input_embeddings().weight.device
         accepted = inspect.signature(network.forward).parameters
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in accepted else {}
         self._state_name = "cache_params" if "cache_params" in accepted else "past_key_values"
 
-    def open(self, prompt_length: int, scored: PromptLogprobs | None = None) -> ModelCache:
-        return ModelCache(scored)
+    def open(
+        self, prompt_length: int, scored: PromptLogprobs | None = None, lora: Lora | None = None
+    ) -> ModelCache:
+        return ModelCache(scored, lora)
 
     @torch.inference_mode()
     def forward(self, work: Sequence[tuple[ModelCache, Sequence[int]]]) -> Sequence[Tensor]:
         [(cache, tokens)] = work
         ids = torch.tensor(tokens, device=self._device)
-        if cache.scored and cache.state is None:
-            self._score(ids, cache.scored)
-        output = self._network(
-            input_ids=ids[None] if cache.state is None else ids[:, None],
-            use_cache=True,
-            **{self._state_name: cache.state},
-            **self._options,
-        )
+        with self.adapters.applied([(cache.lora, slice(None))]):
+            if cache.scored and cache.state is None:
+                self._score(ids, cache.scored)
+            output = self._network(
+                input_ids=ids[None] if cache.state is None else ids[:, None],
+                use_cache=True,
+                **{self._state_name: cache.state},
+                **self._options,
+            )
         cache.state = output[self._state_name]
         return [output.logits[:, -1].float()]
 

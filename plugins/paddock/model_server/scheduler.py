@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterable
 from typing import Any, Self
 
 from torch import Tensor
@@ -76,8 +77,14 @@ class Scheduler:
             self._retire(generation)
         with self._lock:
             self.waiting = deque(each for each in self.waiting if not each.cancelled)
-            while self.waiting and self._has_room_for(self.waiting[0]):
-                self.running.append(self.waiting.popleft())
+            while self.waiting and self._has_room_for(first := self._in_turn(self.waiting)[0]):
+                self.waiting.remove(first)
+                self.running.append(first)
+
+    def _in_turn(self, generations: Iterable[Generation]) -> list[Generation]:
+        """The user with the fewest replies under way is first, so that none starves another."""
+        load = Counter(each.request.user for each in self.running for _ in each.unfinished)
+        return sorted(generations, key=lambda each: load[each.request.user])
 
     def _has_room_for(self, generation: Generation) -> bool:
         together = [*self.running, generation]
@@ -89,13 +96,15 @@ class Scheduler:
     def _plan(self) -> Work:
         work: Work = []
         budget = PREFILL_TOKENS
-        for generation in self.running:
+        for generation in self._in_turn(self.running):
             if not generation.prefilling:
                 work.append((generation, [reply.tokens[-1] for reply in generation.unfinished]))
             elif budget > 0:
                 scored = generation.prompt_logprobs
                 if generation.prefilled == 0:
-                    generation.cache = self._runner.open(len(generation.prompt), scored)
+                    generation.cache = self._runner.open(
+                        len(generation.prompt), scored, generation.lora
+                    )
                 rest = generation.prompt[generation.prefilled :]
                 cost = PREFILL_TOKENS // SCORED_ROWS if scored else 1
                 piece = rest[: max(budget // cost, 1)] if self._runner.packs else rest

@@ -76,7 +76,7 @@ class LocalAdapters:
     def load_all(self) -> None:
         server = Daemon(self._service, "server")
         while server.process():
-            if all([self.load(name).state != "starting" for name in self.wanted()]):
+            if "starting" not in [self.load(name).state for name in self.wanted()]:
                 return
             time.sleep(0.25)
 

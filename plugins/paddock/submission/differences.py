@@ -12,7 +12,7 @@ _SHOWN_CHARACTERS = 24
 
 
 def _flat(request: Json) -> Json:
-    flat = {}
+    flat: Json = {}
     for name, value in request.items():
         if isinstance(value, dict) and name in ("generation_params", "formatter"):
             flat |= {f"{name}.{part}": inner for part, inner in value.items()}

@@ -14,7 +14,7 @@ def shown(
     default: Any, section: str, title: str, help_: str, example: str = "", **more: Any
 ) -> Any:
     """A pydantic field. `help_` is plain text, since Airflow draws Markdown's code badly."""
-    extra = {"section": section, "example": example}
+    extra: dict[str, Any] = {"section": section, "example": example}
     return Field(default, title=title, description=help_, json_schema_extra=extra, **more)
 
 

@@ -13,13 +13,14 @@ from pydantic import BaseModel, Field
 from paddock.gateway.pages.plots import Axis
 from paddock.gateway.pages.race import CurrentRace
 from paddock.gateway.pages.rendering import render
-from paddock.gateway.pages.session import Developer
+from paddock.gateway.pages.session import Viewer
 from paddock.gateway.records import records
 from paddock.gateway.state import Current
 from paddock.ledger.record import Record
 from paddock.ledger.state import Status
 from paddock.ledger.submissions import Summary
 from paddock.lifecycle.standings import Ranking
+from paddock.submission.differences import versions_apart
 
 router = APIRouter()
 
@@ -92,7 +93,7 @@ def _rating_axis(rows: list[Record], cut: float | None) -> Axis | None:
 def leaderboard(
     request: Request,
     gateway: Current,
-    caller: Developer,
+    caller: Viewer,
     race: CurrentRace,
     view: Annotated[View, Query()],
 ) -> Response:
@@ -112,6 +113,7 @@ def leaderboard(
         "leaderboard.html",
         view=view,
         rows=rows,
+        apart=versions_apart([vars(row) for row in rows]),
         ranks={each.id: rank for rank, each in enumerate(ranked, 1)},
         counts=counts,
         sources=gateway.board.sources(),

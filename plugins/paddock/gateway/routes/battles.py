@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from paddock.gateway import battles, calls
-from paddock.gateway.auth import App, Developer
+from paddock.gateway.auth import App, Viewer
 from paddock.gateway.bodies import Body, documented
 from paddock.gateway.records import Page, PageWanted, records
 from paddock.gateway.state import Current
@@ -59,7 +59,7 @@ def vote(battle_id: str, gateway: Current, caller: App, body: Body) -> Vote:
 
 @router.get("/leaderboard")
 def leaderboard(
-    gateway: Current, caller: Developer, view: Annotated[_LeaderboardQuery, Query()]
+    gateway: Current, caller: Viewer, view: Annotated[_LeaderboardQuery, Query()]
 ) -> Leaderboard:
     """Records, the best first. Provisional models follow, and then unrated ones."""
     submissions, board = gateway.ledger.submissions, gateway.board

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from paddock.gateway.airflow_watch import PATIENCE_SECONDS
-from paddock.gateway.auth import App
+from paddock.gateway.auth import Anyone
 from paddock.gateway.state import Current
 
 router = APIRouter(tags=["Operations"])
@@ -29,13 +29,13 @@ async def health(gateway: Current) -> dict[str, Any]:
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(gateway: Current, _: App) -> Response:
+async def metrics(gateway: Current, _: Anyone) -> Response:
     """Prometheus metrics of this copy of the gateway."""
     return Response(generate_latest(gateway.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/openapi.json")
-def openapi(request: Request, _: App) -> dict[str, Any]:
+def openapi(request: Request, _: Anyone) -> dict[str, Any]:
     """This API's OpenAPI description."""
     description: dict[str, Any] = request.app.openapi()
     return description
