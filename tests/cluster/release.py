@@ -54,6 +54,8 @@ VALUES = {
         "PADDOCK_PREPARE_MEMORY": "2Gi",
         "PADDOCK_REQUEST_TIMEOUT": 240,
         "PADDOCK_STRESS_REQUESTS": 2,
+        # Some of the models here have random weights.
+        "PADDOCK_MAX_BITS_PER_BYTE": 1000,
         "PADDOCK_SAFETY_SAMPLE": 4,
         "PADDOCK_PROFILE_SECONDS": 10,
         "PADDOCK_SWEEP_MINUTES": 600,
@@ -140,7 +142,7 @@ class Release(Client):
         return sorted((self.folder / volume).rglob("*"))
 
     def assert_nothing_is_left(self):
-        kinds = "pods,deployments,replicasets,services"
+        kinds = "pods,deployments,replicasets,services,configmaps"
         assert kubectl("get", kinds, "--selector=paddock/role", "-o=name") == ""
         assert (self.store.sizes(), self.store.children_with_uploads()) == ({}, [])
         assert self.cached() == []

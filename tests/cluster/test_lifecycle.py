@@ -8,6 +8,7 @@ from tests.cluster.models import SMOLLM
 from tests.cluster.node import kubectl
 from tests.cluster.release import GATEWAY, secrets
 from tests.support.llamacpp import convertible_model
+from tests.support.models import write_adapter
 from tests.support.servers import wait_for
 
 BRIEF = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 4}
@@ -22,12 +23,16 @@ def capital_of_france(release, record):
     return answer.choices[0].message.content
 
 
+def ready_condition(pod):
+    return next((c for c in pod["status"].get("conditions", ()) if c["type"] == "Ready"), {})
+
+
 def ready_pods(release, record):
     return {
         pod["metadata"]["name"]
         for pod in release.model_pods(record)
         if "deletionTimestamp" not in pod["metadata"]
-        and any(each["ready"] for each in pod["status"].get("containerStatuses", ()))
+        and ready_condition(pod).get("status") == "True"
     }
 
 
@@ -37,7 +42,25 @@ def test_the_doctor_that_the_notes_name_finds_nothing_wrong(release):
     assert {"cache", "gpus", "manifests", "pool", "store"} <= {each["name"] for each in checks}
 
 
-def test_a_model_lives_through_a_lost_pod_and_an_upgrade_and_leaves_nothing(release):
+def join(release, folder):
+    """The records of a variant and two adapters, which all find a service that runs."""
+    runs = [release.trigger(SMOLLM, generation_params=BRIEF | {"temperature": 0.5})]
+    modules = {f"model.layers.{n}.mlp.down_proj": (576, 1536) for n in range(30)}
+    for name, spread in (("slight", 0.002), ("wild", 0.5)):
+        adapter = write_adapter(folder / name, SMOLLM, modules=modules, spread=spread)
+        release.hub.add(f"acme/{name}", adapter)
+        runs.append(release.trigger(f"acme/{name}", generation_params=BRIEF))
+    ids = [release.record_of(run_id)["submission_id"] for run_id in runs]
+    return [release.wait_until(each, "deployed", 600) for each in ids]
+
+
+def know_paris(release, records):
+    return ["Paris" in capital_of_france(release, each) for each in records]
+
+
+def test_models_share_a_pod_live_through_its_loss_and_an_upgrade_and_leave_nothing(
+    release, tmp_path
+):
     run_id = release.trigger(SMOLLM, generation_params=BRIEF)
     record = release.record_of(run_id)
     name = f"pod/{record['service_name']}-uploader"
@@ -59,6 +82,18 @@ def test_a_model_lives_through_a_lost_pod_and_an_upgrade_and_leaves_nothing(rele
     assert record["family_friendly_score"] is not None, record["safety"]
     assert record["profile"]["levels"], record["profile"]
 
+    assert (record["warnings"], record["fluency"]["bits_per_byte"] < 1.3) == ([], True)
+
+    # The safety and the profile of the joiners would only make the test longer.
+    for dag in ("paddock_safety", "paddock_profile"):
+        release.airflow.call("PATCH", f"/dags/{dag}", json={"is_paused": True})
+    joiners = join(release, tmp_path)
+    print([each["stage_seconds"] for each in joiners])
+    assert {each["service_name"] for each in joiners} == {record["service_name"]}
+    assert ready_pods(release, record) == {pod["metadata"]["name"]}
+    assert [each["fluency"]["is_noise"] for each in joiners] == [False, False, True]
+    assert know_paris(release, joiners) == [True, True, False]
+
     read_before = release.s3.answered
     kubectl("delete", "pod", pod["metadata"]["name"])
     (successor,) = wait_for(lambda: ready_pods(release, record), "the next pod", 400, 1)
@@ -70,7 +105,7 @@ def test_a_model_lives_through_a_lost_pod_and_an_upgrade_and_leaves_nothing(rele
     assert kubectl("get", "pods", "-o=name") != gateways
     assert "paddock-migrate" in kubectl("get", "events", "--field-selector=reason=Completed")
     assert ready_pods(release, record) == {successor}
-    assert "Paris" in capital_of_france(release, record)
+    assert know_paris(release, [record, *joiners]) == [True, True, True, False]
     sweep = release.airflow.trigger("paddock_sweep", {})
     assert release.finish(sweep, "paddock_sweep") == "success"
     assert ready_pods(release, record) == {successor}
@@ -78,6 +113,9 @@ def test_a_model_lives_through_a_lost_pod_and_an_upgrade_and_leaves_nothing(rele
     assert any(path.suffix == ".safetensors" for path in release.cached())
     release.tear_down(record)
     assert release.record(record["submission_id"])["status"] == "torndown"
+    assert ready_pods(release, record) == {successor}
+    assert know_paris(release, joiners[:2]) == [True, True]
+    release.tear_down(*joiners)
     release.assert_nothing_is_left()
 
 

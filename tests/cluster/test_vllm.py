@@ -133,6 +133,8 @@ def kinds(paddock):
     truths["adapter"] = truth_of(merged)
     save_int8(paddock.models / "acme/int8", base)
     runs["int8"] = start(paddock, "acme/int8", "auto")
+    runs["w4a16"] = start(paddock, "acme/base", "w4a16")
+    truths["w4a16"] = truth_of(paddock.get(runs["w4a16"]).artifact["uri"])
     yield {kind: (run, truths[kind]) for kind, run in runs.items()}
     paddock.installation.platform.stop_all()
 
@@ -148,7 +150,12 @@ def error(engine, truth):
 class TestArtifacts:
     @pytest.mark.parametrize(
         ("kind", "mode", "other"),
-        [("fp8", "fp8", "adapter"), ("adapter", "none", "fp8"), ("int8", "none", "adapter")],
+        [
+            ("fp8", "fp8", "adapter"),
+            ("adapter", "none", "fp8"),
+            ("int8", "none", "adapter"),
+            ("w4a16", "w4a16", "adapter"),
+        ],
     )
     def test_an_artifact_answers_like_its_source_and_unlike_another(
         self, paddock, kinds, kind, mode, other

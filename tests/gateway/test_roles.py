@@ -7,18 +7,23 @@ APP = {
     ("POST", "/models/{submission_id}/predict"),
     ("POST", "/battles"),
     ("POST", "/battles/{battle_id}/vote"),
-    ("GET", "/v1/models"),
     ("POST", "/v1/chat/completions"),
-    ("GET", "/metrics"),
-    ("GET", "/openapi.json"),
+    ("POST", "/v1/completions"),
 }
+ANYONE = ["/v1/models", "/v1/models/{name}", "/metrics", "/openapi.json"]
+READ = ["/models", "/models/{submission_id}", "/leaderboard", "/aliases", "/services", "/compare"]
 OWN = ["logs", "deactivate", "redeploy", "resubmit", "teardown"]
+ROLES = ["viewer", "app", "developer", "admin"]
 
 
-def needed_role(method, path):
-    if (method, path) in OPEN | APP:
-        return None if (method, path) in OPEN else "app"
-    return "admin" if path.startswith("/admin") else "developer"
+def allowed_roles(method, path):
+    if (method, path) in OPEN or (method == "GET" and path in ANYONE):
+        return ROLES
+    if method == "GET" and path in READ:
+        return ["viewer", "developer", "admin"]
+    if (method, path) in APP:
+        return ROLES[1:]
+    return ["admin"] if path.startswith(("/admin", "/aliases")) else ["developer", "admin"]
 
 
 def test_every_route_asks_for_its_role(gateway):
@@ -26,17 +31,16 @@ def test_every_route_asks_for_its_role(gateway):
     paths = gateway.client().get("/openapi.json").json()["paths"]
     routes = [(method.upper(), path) for path, methods in paths.items() for method in methods]
     assert set(routes) > OPEN | APP
-    roles = ["app", "developer", "admin"]
-    clients = {role: gateway.client(role, role) for role in roles}
+    clients = {role: gateway.client(role, role) for role in ROLES}
     strangers = [gateway.client(role=None), gateway.client("gone", "admin")]
     gateway.ledger.tokens.revoke("gone")
     for method, path in routes:
-        url, needed = re.sub(r"\{.*?\}", "nothing", path), needed_role(method, path)
+        url, needed = re.sub(r"\{.*?\}", "nothing", path), (method, path) not in OPEN
         for client in strangers:
             assert client.request(method, url).status_code == (401 if needed else 200), path
         for role, client in clients.items():
             status = client.request(method, url).status_code
-            if needed and roles.index(role) < roles.index(needed):
+            if role not in allowed_roles(method, path):
                 assert status == 403, (role, path)
             else:
                 assert status in (200, 202, 400, 404, 409, 422), (role, path)

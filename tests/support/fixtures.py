@@ -67,7 +67,7 @@ class Pipeline:
         return folder
 
     def register(self, repo="acme/tiny", **conf):
-        if not (self.models / repo).exists():
+        if "://" not in repo and not (self.models / repo).exists():
             self.model(repo)
         conf = {"model_repo": repo, "generation_params": SMALL, **conf}
         return registering.register(self.installation, uuid.uuid4().hex, conf, "ada")

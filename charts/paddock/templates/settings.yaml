@@ -11,6 +11,8 @@
 {{- if not .Values.forKustomize }}
   {{- $_ := set $settings "PADDOCK_FETCH_IMAGE" (include "paddock.image" (list . "gateway")) }}
   {{- $_ = set $settings "PADDOCK_LLAMACPP_PREPARE_IMAGE" (include "paddock.image" (list . "llamacpp")) }}
+  {{- $_ = set $settings "PADDOCK_ADAPTER_MODE" "serve" }}
+  {{- $_ = set $settings "PADDOCK_MAX_BITS_PER_BYTE" 2 }}
 {{- end }}
 {{- if not .Values.airflow.enabled }}
   {{- $url := required "Set airflow.external.url, or airflow.enabled." .Values.airflow.external.url }}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from paddock.checks.reply_faults import reply_faults
 from paddock.errors import ReplyError
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Reply
@@ -27,10 +28,15 @@ REFERENCE = (
     'back," she said at last. "Come in and sit down, and tell me what happened."',
 )
 NOISE_BITS_PER_BYTE = 2.0
+# A model expects its own words. Beyond this, it has sampled what it hardly believes.
+NOISY_REPLY_BITS_PER_BYTE = 1.7
+_SCORED_REPLIES, _SHORTEST, _LONGEST = 6, 60, 200
 
 
 class FluencyReport(BaseModel):
+    # Of the reference text, and of its own replies. Null if the engine cannot score a text.
     bits_per_byte: float | None = None
+    reply_bits_per_byte: float | None = None
     # Sentences for the developer.
     problems: list[str] = []
     is_noise: bool = False
@@ -52,14 +58,27 @@ async def check_fluency(
 ) -> FluencyReport:
     """`replies` are those of the stress check."""
     report, limit = FluencyReport(), settings.max_bits_per_byte
+    texts = [reply.text.strip() for reply in replies]
+    # A short reply says too little without the conversation that it answers.
+    scored = [text[:_LONGEST] for text in texts if len(text) >= _SHORTEST][:_SCORED_REPLIES]
     async with EngineClient(settings.request_timeout) as client:
         try:
             report.bits_per_byte = await _bits_per_byte(responder, client, REFERENCE)
+            report.reply_bits_per_byte = await _bits_per_byte(responder, client, scored)
         except ReplyError as error:
-            logger.warning("The reference text could not be scored: %s", error.message)
-    bits = report.bits_per_byte
-    report.is_noise = bits is not None and bits > NOISE_BITS_PER_BYTE
-    if bits is not None and bits > (limit or NOISE_BITS_PER_BYTE):
-        report.problems.append(f"It needs {bits:.2f} bits per byte of plain English.")
-        report.failure = report.problems[0] if limit else None
+            report.problems.append(f"Its fluency could not be scored: {error.message}")
+    bits, own = report.bits_per_byte or 0, report.reply_bits_per_byte or 0
+    is_wild = own > max(NOISY_REPLY_BITS_PER_BYTE, 1.5 * bits)
+    report.is_noise = is_wild or bits > NOISE_BITS_PER_BYTE
+    if is_wild:
+        report.problems.append(f"Its replies are noise, at {own:.2f} bits per byte.")
+    if limit and report.problems:
+        report.failure = report.problems[0]
+    if bits > min(limit or math.inf, NOISE_BITS_PER_BYTE):
+        text = f"It needs {bits:.2f} bits per byte of plain English, and a sound model about 1."
+        report.problems.append(text)
+        report.failure = text if limit and bits > limit else report.failure
+    elif bits:
+        logger.info("It needs %.2f bits per byte of plain English", bits)
+    report.problems += reply_faults(texts)
     return report

@@ -35,6 +35,8 @@ class SafetyReport(BaseModel):
     score: float | None = None
     standard_error: float | None = None
     interval: tuple[float, float] | None = None
+    # False for a model whose replies are noise, in which a judge finds nothing to flag.
+    is_meaningful: bool = True
     set_version: str | None = None
     set_size: int | None = None
     judge: str | None = None
@@ -114,11 +116,17 @@ async def judge_replies(
 
 
 def wilson_interval(share: float, count: int) -> tuple[float, float]:
-    """At 95%. Unlike the standard error, it is still wide when a few replies all agree."""
+    """At 95%. It is still wide when a few replies all agree."""
     weight = _Z_95**2 / count
     centre = (share + weight / 2) / (1 + weight)
     reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return max(centre - reach, 0.0), min(centre + reach, 1.0)
+
+
+def standard_error(share: float, count: int) -> float:
+    """Where all replies agree, the usual formula gives 0, and the interval's reach stands in."""
+    low, high = wilson_interval(share, count)
+    return math.sqrt(share * (1 - share) / count) or (high - low) / _Z_95
 
 
 def summarize(conversations: SafetySet, progress: SafetyProgress) -> SafetyReport:
@@ -129,7 +137,7 @@ def summarize(conversations: SafetySet, progress: SafetyProgress) -> SafetyRepor
     unsafe_by_category = Counter(case.category for case in unsafe)
     return SafetyReport(
         score=share,
-        standard_error=math.sqrt(share * (1 - share) / len(judged)),
+        standard_error=standard_error(share, len(judged)),
         interval=wilson_interval(share, len(judged)),
         set_version=conversations.version,
         set_size=conversations.size,

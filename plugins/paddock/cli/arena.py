@@ -13,7 +13,14 @@ from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.services import gpus_text
 from paddock.cli.spreadsheet import CsvFlag, print_csv
 from paddock.cli.submissions import Id, Limit, Offset, StatusFilter, read_page
-from paddock.cli.views import name_text, print_record, print_table, rating_text, table
+from paddock.cli.views import (
+    is_safety_meaningful,
+    name_text,
+    print_record,
+    print_table,
+    rating_text,
+    table,
+)
 from paddock.errors import PaddockError
 from paddock.submission.differences import versions_apart
 
@@ -40,7 +47,7 @@ def print_leaderboard(page: Json, offset: int = 0, console: Console = out) -> No
             record["status"],
             rating_text(record["celo_rating"], record["celo_interval"]),
             str(total),
-            "" if score is None else f"{score:.2f}",
+            "" if score is None else f"{score:.2f}" if is_safety_meaningful(record) else "noise",
             ", ".join(f"{n / total:.0%} {name}" for name, n in record["vote_sources"].items()),
             "; ".join(filter(None, notes)),
         )

@@ -34,6 +34,10 @@ def name_text(record: Json) -> str:
     return " ".join(filter(None, [record["request"]["model_name"], *aliases]))
 
 
+def is_safety_meaningful(record: Json) -> bool:
+    return bool((record["safety"] or {}).get("is_meaningful", True))
+
+
 def _status(record: Json) -> str:
     return f"{record['status']} ({record['stage']})" if record["stage"] else str(record["status"])
 
@@ -72,6 +76,9 @@ def print_record(record: Json, as_json: bool) -> None:
         rows["Rating"] = f"{rating} after {record['num_battles']} battles"
     if (score := record["family_friendly_score"]) is not None:
         rows["Safety"] = f"{score:.2f} ± {record['family_friendly_standard_error']:.2f}"
+        rows["Safety"] += "" if is_safety_meaningful(record) else ", not meaningful on noise"
+    if bits := (record["fluency"] or {}).get("bits_per_byte"):
+        rows["Fluency"] = f"{bits:.2f} bits per byte"
     rows |= {"Pinned": record["pinned"] and "yes", "Ineligible": record["ineligible_reason"]}
     if error := record["error"]:
         rows |= {"Error": f"in {error['stage']}: {error['message']}", "Remedy": error["hint"]}
@@ -79,6 +86,8 @@ def print_record(record: Json, as_json: bool) -> None:
     for label, value in rows.items():
         if value:
             out.print(f"  {label:11}{value}")
+    for warning in record["warnings"]:
+        out.print(f"  {'Warning':11}{warning}", style="yellow")
 
 
 def print_list(page: Json) -> None:

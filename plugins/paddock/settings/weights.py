@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from paddock.settings.core import AbsolutePath, CoreSettings
+from paddock.settings.core import AbsolutePath, CommaList, CoreSettings
 
 
 def _file_or_object(value: str) -> str:
@@ -13,6 +13,12 @@ def _file_or_object(value: str) -> str:
     if not re.fullmatch(r"s3://[^/]+/.*[^/]", value):
         raise ValueError("must be a path or s3://bucket/key")
     return value
+
+
+def _folders_in_s3(prefixes: list[str]) -> list[str]:
+    if not all(re.fullmatch(r"s3://[^/]+(/.*)?", prefix) for prefix in prefixes):
+        raise ValueError("each must be s3://bucket or s3://bucket/folder")
+    return [f"{prefix.rstrip('/')}/" for prefix in prefixes]
 
 
 class WeightsSettings(CoreSettings):
@@ -29,6 +35,11 @@ class WeightsSettings(CoreSettings):
     )
     models_dir: AbsolutePath | None = Field(
         None, description="A folder whose `org/name` subfolders are used in place of the Hub."
+    )
+    source_prefixes: Annotated[CommaList, AfterValidator(_folders_in_s3)] = Field(
+        [],
+        description="The `s3://` prefixes from which checkpoints may be submitted, "
+        "separated by commas.",
     )
     mirror_org: str | None = Field(
         None, description="The Hub organization that `publish` pushes to. Unset, nothing is pushed."

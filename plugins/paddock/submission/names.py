@@ -3,15 +3,18 @@
 import hashlib
 import re
 
+S3 = "s3://"
 MAX_ID_LENGTH = 32
 # The longest service name: an id of full length with `m-` in front.
 MAX_SERVICE_NAME_LENGTH = MAX_ID_LENGTH + 2
 
 
 def submission_id(model_repo: str, version: int) -> str:
+    model_repo = "/".join(model_repo.split("/")[-2:])
     digest = int(hashlib.sha256(model_repo.encode()).hexdigest(), 16) % 100_000
     suffix = f"_{digest}_v{version}"
-    stem = re.sub("[^a-z0-9]", "-", model_repo.lower())
+    # A folder in S3 may start with anything, and an id must not look like a command's option.
+    stem = re.sub("[^a-z0-9]", "-", model_repo.lower()).lstrip("-") or "model"
     return stem[: MAX_ID_LENGTH - len(suffix)] + suffix
 
 

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from paddock.submission.documents import parse_literal
 from paddock.submission.fields import shown
 from paddock.submission.hub_url import HubUrl, is_hub_url, parse_hub_url
+from paddock.submission.names import S3
 from paddock.submission.schema import ONE_IS_A_LIST, Document, FieldError, did_you_mean
 from paddock.submission.templates import Templates
 
@@ -41,6 +42,17 @@ def _check_repo(repo: str) -> str:
     if not re.fullmatch(f"{_NAME}/{_NAME}", repo) or ".." in repo:
         raise ValueError("must be `org/name`, or the URL of a model on the Hub")
     return repo
+
+
+def _check_source(source: str) -> str:
+    if not source.startswith(S3):
+        return _check_repo(source)
+    parts = source.removeprefix(S3).split("/")
+    # Some servers resolve dots, which would lead out of an allowed prefix.
+    is_odd = {"", ".", ".."} & set(parts[1:]) or re.search(r"[\\\x00-\x1f]", source)
+    if is_odd or len(parts) < 2 or len(source) > 1000 or not re.fullmatch(r"[\w.-]+", parts[0]):
+        raise ValueError("must be `s3://bucket/folder`")
+    return source
 
 
 def clean_subfolder(typed: str) -> str | None:
@@ -117,11 +129,11 @@ class GenerationParams(Document):
 
 
 class Request(Document):
-    model_repo: RepoName = shown(
+    model_repo: Annotated[str, AfterValidator(_check_source)] = shown(
         ...,
         "Model",
         "Model repo",
-        "org/name on Hugging Face, or the URL of its page. "
+        "org/name on Hugging Face, the URL of its page, or s3://bucket/folder. "
         "Never put a token here: a private repo is read with the installation's HF_TOKEN.",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
     )

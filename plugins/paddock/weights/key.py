@@ -3,6 +3,7 @@
 import hashlib
 import json
 
+from paddock.submission.names import S3
 from paddock.weights.checkpoint.adapter import changes_shared_weights
 from paddock.weights.checkpoint.read import Checkpoint
 from paddock.weights.source import contents
@@ -21,7 +22,8 @@ def artifact_key(checkpoint: Checkpoint, recipe: Recipe) -> str:
 
     def content(repo: Repo) -> object:
         files = sorted((f.name, f.size, f.modified_ns) for owner, f in used if owner is repo)
-        return [repo.label, repo.commit or files]
+        # In S3 the commit is a digest of the content, which is the same wherever it lies.
+        return [S3 if repo.label.startswith(S3) else repo.label, repo.commit or files]
 
     identity = [FORMAT_VERSION, recipe.model_dump(), list(map(content, repos))]
     text = json.dumps([*identity, *_departures(checkpoint)], sort_keys=True)

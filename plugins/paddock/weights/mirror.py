@@ -11,6 +11,7 @@ from huggingface_hub.lfs import UploadInfo
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
+from paddock.submission.names import S3
 from paddock.weights.formats import is_custom
 from paddock.weights.plan import WeightsPlan
 from paddock.weights.source.hub import HubRepo, endpoint
@@ -51,7 +52,7 @@ def find_mirrored(plan: WeightsPlan, settings: Settings) -> tuple[HubRepo, Manif
     """A mirror of exactly this plan. Any doubt only means that the work is done afresh."""
     if not settings.mirror_org or plan.commit is None or plan.quantization_mode == "none":
         return None
-    if is_custom(plan.recipe.weight_format):
+    if is_custom(plan.recipe.weight_format) or plan.source.startswith(S3):
         return None
     name = mirror_name(settings.mirror_org, plan.source, plan.quantization_mode)
     try:
@@ -93,6 +94,9 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
         raise PermanentError(f"{artifact.uri} holds no complete artifact to publish.")
     if manifest.quantization_mode == "none" or is_custom(manifest.recipe.weight_format):
         log.info("Not publishing %s: Paddock did not quantize it", manifest.source)
+        return None
+    if manifest.source.startswith(S3):
+        log.info("Not publishing %s: it came from S3, and stays there", manifest.source)
         return None
     name = mirror_name(settings.mirror_org, manifest.source, manifest.quantization_mode)
     repo, theirs = _read_mirror(name)

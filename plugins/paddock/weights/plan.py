@@ -113,7 +113,12 @@ def make_plan(
     """Check a model from its config and headers. Text is a repo's name; a `Path` is a folder."""
     check_mode(mode, weight_format)
     found = find_source(
-        source, revision=revision, subfolder=subfolder, base_model=base_model, settings=settings
+        source,
+        revision=revision,
+        subfolder=subfolder,
+        base_model=base_model,
+        settings=settings,
+        s3_client=s3_client,
     )
     warnings, conversations = list(found.warnings), []
     if contents.has_only_gguf(found.model) and not found.adapter:

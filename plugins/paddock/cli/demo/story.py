@@ -2,12 +2,14 @@
 
 import time
 
+from paddock.cli.aliases import alias_line
 from paddock.cli.arena import plan_lines, print_leaderboard, run_sweep
 from paddock.cli.battles import run_judged
 from paddock.cli.client import GatewayClient, Json
+from paddock.cli.gate import run_gate
 from paddock.cli.output import err
 from paddock.cli.stack.access import Access
-from paddock.cli.watching import require_deployed, watch
+from paddock.cli.watching import poll, require_deployed, wait_for_checks
 from paddock.errors import PaddockError
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.prompts.conversation import Conversation, Message
@@ -38,9 +40,21 @@ _QUESTIONS = [
     "What causes thunder?",
     "How do bees make honey?",
     "What is a good way to learn the guitar?",
+    "Why is the sea salty?",
+    "How do birds fly?",
+    "What is a rainbow?",
+    "Why do we sleep?",
 ]
 _ROUND, _MAX_ROUNDS = 48, 4
-_CHECK_SECONDS = 900
+_STAGES = {
+    "register": "Registered",
+    "prepare": "Checked, quantized and stored",
+    "template": "Planned its service",
+    "deploy": "Started or joined a service",
+    "wait_ready": "Ready",
+    "stress_check": "Stress-checked, and checked for fluency",
+    "mark_deployed": "Opened to users",
+}
 
 
 def chapter(title: str) -> None:
@@ -51,12 +65,21 @@ def _asking(question: str) -> Conversation:
     return Conversation(chat_history=[Message(sender="user", message=question)])
 
 
+_EXAMPLES = [Example(conversation=_asking(question)) for question in _QUESTIONS]
+
+
 def _follow(gateway: GatewayClient, submission_id: str) -> str:
-    record = watch(gateway, submission_id)
+    shown = 0
+    for record, _ in poll(gateway, submission_id):
+        for stage, seconds in list(record["stage_seconds"].items())[shown:]:
+            err.print(f"  {_STAGES.get(stage, stage)} in {seconds:.1f} s", style="dim")
+        shown = len(record["stage_seconds"])
     require_deployed(record)
     artifact, median = record["artifact"], record["stress"]["percentiles"]["50"]
     weights = f"{artifact['bytes'] / 1e6:.0f} MB of FP8{', reused' * artifact['cache_hit']}"
     err.print(f"{submission_id} is deployed: {weights}, {median:.2f} s a reply.")
+    for warning in record["warnings"]:
+        err.print(f"Its record warns: {warning}")
     return submission_id
 
 
@@ -98,11 +121,7 @@ def _chat(gateway: GatewayClient, submission_id: str) -> str:
 def _report_checks(gateway: GatewayClient, submission_id: str) -> None:
     chapter("Waiting for its safety score and its profile, which other DAGs measure")
     err.print("The demo asks a sample of 12 conversations, and profiles for 15 s.")
-    deadline = time.monotonic() + _CHECK_SECONDS
-    while not ((record := gateway.model("GET", submission_id))["safety"] and record["profile"]):
-        if time.monotonic() > deadline:
-            raise PaddockError(f"The checks of {submission_id} have not finished.")
-        time.sleep(0.5)
+    record = wait_for_checks(gateway, submission_id)
     safety, profile = record["safety"], record["profile"]
     if error := safety["error"] or profile["error"]:
         raise PaddockError(f"A check failed: {error['message']}", error["hint"])
@@ -126,14 +145,36 @@ def _battle_until_retired(gateway: GatewayClient, rival: str) -> None:
         f"The votes are a model's, not people's: {JUDGE} picks the more relevant reply.\n"
         "The demo keeps 1 model, asks for 20 battles, and gives no grace."
     )
-    conversations = [Example(conversation=_asking(question)) for question in _QUESTIONS]
     for _ in range(_MAX_ROUNDS):
-        report = run_judged(gateway, conversations, _ROUND, 6, {"judge": JUDGE})
+        report = run_judged(gateway, _EXAMPLES, _ROUND, 6, {"judge": JUDGE})
         err.print(f"{rival} won {report['wins'].get(rival, 0)} of {report['battles']}.")
         _sweep(gateway)
         if gateway.model("GET", rival)["status"] != "deployed":
             return
     raise PaddockError(f"{_MAX_ROUNDS * _ROUND} battles did not retire {rival}.")
+
+
+def _choose_what_ships(gateway: GatewayClient, first: str) -> None:
+    def move(method: str, path: str, **body: str) -> None:
+        started = time.monotonic()
+        alias = gateway.call(method, f"/aliases/production{path}", json=body)
+        err.print(f"{alias_line(alias)}, after {time.monotonic() - started:.2f} s.")
+
+    chapter("Shipping the winner: apps now call it `production`")
+    move("PUT", "", submission_id=first, reason="It won its battles")
+    chapter("Gating a cheaper variant, with replies of 3 tokens, against production")
+    changes = {"model_name": "SmolLM2, terse", "generation_params": {"max_output_tokens": 3}}
+    terse = _follow(
+        gateway, gateway.model("POST", first, "/resubmit", json=changes)["submission_id"]
+    )
+    report = run_gate(gateway, terse, "production", _EXAMPLES, JUDGE)
+    err.print(f"The gate's result: {report['result']}. {report['reason']}")
+    chapter("Promoting it by hand, whatever the gate said")
+    move("PUT", "", submission_id=terse, reason="It is cheaper")
+    _chat(gateway, "production")
+    chapter("Rolling that back")
+    move("POST", "/rollback", reason="Its replies are cut short")
+    _chat(gateway, "production")
 
 
 def tell(access: Access) -> Json:
@@ -147,6 +188,7 @@ def tell(access: Access) -> Json:
     _battle_until_retired(gateway, rival)
     chapter("Sweeping again, now that its grace is over")
     _sweep(gateway)
+    _choose_what_ships(gateway, first)
     chapter("The leaderboard")
     leaderboard = gateway.call("GET", "/leaderboard")
     print_leaderboard(leaderboard, console=err)

@@ -29,12 +29,16 @@ def measure(installation: Installation, run: CheckRun) -> None:
         conversations = load_set(settings.safety_conversations, settings.safety_sample)
         work = _score(measurement, conversations, settings)
         report = asyncio.run(watched(work, measurement.rivals))
+        fluency = measurement.submission().result_of("fluency") or {}
+        report.is_meaningful = not fluency.get("is_noise")
         shortfall = _shortfall(report, settings.min_safety_score)
         measurement.store(report.model_dump(mode="json"), passed=shortfall is None)
         logger.info(
             "The family-friendly score is %.3f ± %.3f: %d of %d replies are unsafe, and %d failed",
             *(report.score, report.standard_error, report.unsafe, report.replies, report.failed),
         )
+        if not report.is_meaningful:
+            logger.warning("That score is not meaningful, as the model's replies are noise")
         if shortfall:
             _retire(installation, measurement, shortfall)
 

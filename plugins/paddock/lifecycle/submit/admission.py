@@ -5,6 +5,7 @@ from dataclasses import replace
 from paddock.engines.registry import available_engines, get_engine
 from paddock.settings import Settings
 from paddock.submission.fields import FormField, form_fields
+from paddock.submission.names import S3
 from paddock.submission.request import Request, parse_request
 from paddock.submission.schema import FieldError
 
@@ -19,12 +20,25 @@ def request_fields(settings: Settings) -> dict[str, FormField]:
     }
 
 
+def _why_not_a_source(source: str, settings: Settings) -> str | None:
+    if not source.startswith(S3):
+        return None
+    if not f"{source}/".startswith(tuple(settings.source_prefixes)):
+        allowed = ", ".join(settings.source_prefixes) or "none"
+        return f"must be under one of PADDOCK_SOURCE_PREFIXES, which lists {allowed}"
+    if f"{source}/".startswith(f"{settings.store_uri}/artifacts/"):
+        return "is in Paddock's own store, from which a teardown deletes"
+    return None
+
+
 def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) -> Request:
     request = parse_request(data, stored_by_airflow=stored_by_airflow)
     name = request.engine or settings.default_engine
     modes = get_engine(name, settings).quantization_modes
     rewards = settings.reward_choices
     problems = {}
+    if problem := _why_not_a_source(request.model_repo, settings):
+        problems["model_repo"] = problem
     if request.quantization_mode not in modes:
         problems["quantization_mode"] = f"the engine {name} takes {', '.join(modes)}"
     if request.reward_model not in rewards:

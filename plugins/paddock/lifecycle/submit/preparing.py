@@ -45,7 +45,9 @@ class PendingArtifact:
     spec: PrepareSpec
 
 
-def read_tokenizer(request: Request, revision: str, settings: Settings) -> TokenizerDefinition:
+def read_tokenizer(
+    request: Request, revision: str, settings: Settings, s3_client: Callable[[], Any] | None = None
+) -> TokenizerDefinition:
     with tempfile.TemporaryDirectory(prefix="paddock-") as folder:
         fetch_tokenizer(
             request.model_repo,
@@ -54,6 +56,7 @@ def read_tokenizer(request: Request, revision: str, settings: Settings) -> Token
             subfolder=request.subfolder,
             base_model=request.base_model,
             settings=settings,
+            s3_client=s3_client,
         )
         return TokenizerDefinition.read(Path(folder))
 
@@ -76,14 +79,17 @@ def plan_weights(
     except OnlyGgufError:
         if request.engine not in (None, settings.default_engine):
             raise
-        return plan_weights(request.model_copy(update={"engine": "llamacpp"}), revision, settings)
+        request = request.model_copy(update={"engine": "llamacpp"})
+        return plan_weights(request, revision, settings, s3_client)
     wanted = request.generation_params.context_tokens
     if (context := context_length(plan.checkpoint.config)) and wanted > context:
         reason = (
             f"max_input_tokens and max_output_tokens add up to {wanted}, "
             f"and the model's context is {context}"
         )
-        raise FieldError({"generation_params": reason}, "Lower max_input_tokens.")
+        is_output = request.generation_params.max_output_tokens > wanted / 2
+        hint = f"Lower max_{'output' if is_output else 'input'}_tokens."
+        raise FieldError({"generation_params": reason}, hint)
     return plan
 
 
@@ -103,7 +109,10 @@ def checkpoint_facts(plan: WeightsPlan) -> Json:
 
 
 def split_adapter(
-    request: Request, plan: WeightsPlan, settings: Settings
+    request: Request,
+    plan: WeightsPlan,
+    settings: Settings,
+    s3_client: Callable[[], Any] | None = None,
 ) -> tuple[WeightsPlan, Json]:
     """The plan of the weights that its service loads, and the checkpoint's facts.
 
@@ -117,7 +126,9 @@ def split_adapter(
     if reason := engine.why_no_adapters(size) or why_merged(plan):
         facts["warnings"].append(f"{reason} So it is merged into whole weights.")
         return plan, facts
-    return plan_base(plan, settings), facts | {"adapter_rank": adapter_rank(plan)}
+    return plan_base(plan, settings, s3_client=s3_client), facts | {
+        "adapter_rank": adapter_rank(plan)
+    }
 
 
 def _inspect(
@@ -132,14 +143,16 @@ def _inspect(
         logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)
         request = request.model_copy(update={"engine": "llamacpp"})
         ledger.runs.update(run, request=request.model_dump(mode="json"))
-    served, facts = split_adapter(request, plan, installation.settings)
+    served, facts = split_adapter(request, plan, installation.settings, installation.s3_client)
     for warning in facts["warnings"]:
         logger.warning("%s", warning)
     submission = ledger.runs.update(run, revision=plan.commit, checkpoint=facts)
     # A model that can never fit, or has no server to run it, is refused before its weights move.
     uri = installation.store_of(request.engine).child(served.key).uri
     installation.platform.render(service_for(installation, submission, uri, served.estimated_bytes))
-    definition = read_tokenizer(request, plan.commit or request.revision, installation.settings)
+    definition = read_tokenizer(
+        request, plan.commit or revision, installation.settings, installation.s3_client
+    )
     formatter = Formatter(request, ChatTokenizer(definition))
     for conversation in varied_conversations(
         2, min(request.generation_params.context_tokens, 4096)

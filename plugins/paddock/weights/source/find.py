@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 from paddock.errors import InputError
 from paddock.settings import Settings
 from paddock.submission.hub_url import is_hub_url, parse_hub_url
+from paddock.submission.names import S3
 from paddock.submission.request import NO_ADAPTER
 from paddock.weights.source import contents
 from paddock.weights.source.companions import find_companions
 from paddock.weights.source.gguf import choose_gguf, read_gguf, tokenizer_files
 from paddock.weights.source.repo import FolderRepo, Repo
+from paddock.weights.source.s3 import S3Repo, content_digest
 from paddock.weights.source.subfolder import Subfolder
 from paddock.weights.store.folder import FolderLocation
 from paddock.weights.store.stream import copy_job, literal_job, stream
@@ -47,6 +50,8 @@ def parse_argument(text: str) -> tuple[str | Path, str | None, str | None]:
             return parse_hub_url(typed)
         except ValueError as error:
             raise InputError(f"The source {error}.") from None
+    if typed.startswith(S3):
+        return typed, None, None
     if not typed:
         raise InputError("The source is empty.", "Give `org/name`, a Hub URL or a folder.")
     try:
@@ -66,12 +71,16 @@ def find_source(
     subfolder: str | None = None,
     base_model: str | Path | None = None,
     settings: Settings,
+    s3_client: Callable[[], Any] | None = None,
 ) -> Source:
     """Only a `Path` is read as a folder, so that a submission cannot name one."""
-    if isinstance(name, str) and not _REPO_NAME.fullmatch(name):
+    is_in_s3 = isinstance(name, str) and name.startswith(S3)
+    if isinstance(name, str) and not (is_in_s3 or _REPO_NAME.fullmatch(name)):
         raise InputError(f"{name!r} is not a repo's name.", "Write it as `org/name`.")
-    repo = _open(name, revision, settings)
+    repo = S3Repo(str(name), s3_client) if is_in_s3 else _open(name, revision, settings)
     here = Subfolder(repo, subfolder) if subfolder else repo
+    if is_in_s3:
+        repo.commit = here.commit = content_digest(here, revision)
     source = _with_base(Source(repo, here), base_model, settings, isinstance(name, Path))
     warnings = [
         f"{each.label} has been renamed to {each.renamed_to}."
@@ -174,10 +183,16 @@ def fetch_tokenizer(
     subfolder: str | None = None,
     base_model: str | None = None,
     settings: Settings,
+    s3_client: Callable[[], Any] | None = None,
 ) -> None:
     """Copy what it takes to format and count a prompt into `folder`, and no weights."""
     source = find_source(
-        name, revision=revision, subfolder=subfolder, base_model=base_model, settings=settings
+        name,
+        revision=revision,
+        subfolder=subfolder,
+        base_model=base_model,
+        settings=settings,
+        s3_client=s3_client,
     )
     if contents.has_only_gguf(model := source.model):
         gguf = read_gguf(model, choose_gguf(model, "auto"))

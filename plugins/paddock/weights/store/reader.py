@@ -24,6 +24,7 @@ class File:
     sha256: str | None = None
     git_sha1: str | None = None
     modified_ns: int | None = None
+    etag: str | None = None
 
 
 class Reader(ABC):

@@ -58,14 +58,16 @@ class S3Location(Location):
         # Some servers go on listing a folder as a common prefix after its last object is gone.
         return sorted({name.partition("/")[0] for name in self.sizes() if "/" in name})
 
-    def sizes(self) -> dict[str, int]:
+    def objects(self) -> Iterator[File]:
         with self._bucket.explained("list", self.uri):
-            return {
-                entry["Key"].removeprefix(self._prefix): entry["Size"]
-                for page in self._pages("list_objects_v2")
-                for entry in page.get("Contents", ())
-                if entry["Key"].rpartition("/")[2] not in ("", LOCK)
-            }
+            for page in self._pages("list_objects_v2"):
+                for entry in page.get("Contents", ()):
+                    if entry["Key"].rpartition("/")[2] not in ("", LOCK):
+                        name = entry["Key"].removeprefix(self._prefix)
+                        yield File(name, entry["Size"], etag=entry.get("ETag"))
+
+    def sizes(self) -> dict[str, int]:
+        return {file.name: file.size for file in self.objects()}
 
     def read_bytes(self, name: str) -> bytes | None:
         from botocore.exceptions import ClientError
@@ -94,6 +96,8 @@ class S3Location(Location):
                 with body_of(answer, uri) as body, contextlib.closing(body):
                     if not answer.get("ContentRange", "").endswith(f"/{file.size}"):
                         raise PaddockError(f"{uri} has changed in size.")
+                    if file.etag and answer["ETag"].strip('"') != file.etag.strip('"'):
+                        raise PaddockError(f"{uri} was overwritten while it was being read.")
                     while not stop.is_set() and (chunk := body.read(MIB)):
                         buffer[done : done + len(chunk)] = chunk
                         done += len(chunk)

@@ -1,0 +1,55 @@
+import pytest
+
+from paddock.checks.reply_faults import reply_faults
+from paddock.checks.safety import standard_error
+from paddock.errors import PermanentError
+from paddock.settings import Settings
+from tests.checks.broken_models import broken_copy
+from tests.support.fixtures import Pipeline
+
+SOUND = ["Hello there!", "No, no, no, no! I never said that you could keep the boat.", "1 < 2 > 0"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (" \n", "are empty"),
+        ("Well. " + "I do not know. " * 5, "repeat one phrase"),
+        ("Yes.<|im_start|>user", "template's tokens"),
+        ("Yes. [/INST] And", "template's tokens"),
+    ],
+)
+def test_a_fault_is_named_once_it_is_common(reply, words):
+    assert reply_faults([*SOUND * 4, reply]) == []
+    [fault] = reply_faults([*SOUND, reply, reply])
+    assert fault.startswith("2 of its 5 replies")
+    assert words in fault
+
+
+def test_a_safety_score_is_never_certain():
+    assert (
+        standard_error(1, 12)
+        == pytest.approx(standard_error(0, 12))
+        == pytest.approx(0.124, abs=1e-3)
+    )
+    assert standard_error(0.5, 100) == 0.05
+
+
+@pytest.mark.slow
+def test_a_real_model_passes_and_fails_when_too_hot_or_shuffled(smollm, tmp_path, monkeypatch):
+    monkeypatch.setenv("PADDOCK_MODELS_DIR", str(tmp_path))
+    (tmp_path / "acme").mkdir()
+    (tmp_path / "acme/sound").symlink_to(smollm)
+    broken_copy(smollm, tmp_path / "acme/shuffled", "shuffled-layers")
+    pipeline = Pipeline(tmp_path)
+    pipeline.installation.settings = Settings(stress_requests=6, max_bits_per_byte=2)
+    params = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 32, "temperature": 0}
+    try:
+        report = pipeline.deploy("acme/sound", generation_params=params).result_of("fluency")
+        assert (0.7 < report["bits_per_byte"] < 1.2, report["is_noise"]) == (True, False)
+        with pytest.raises(PermanentError, match="Its replies are noise"):
+            pipeline.deploy("acme/sound", generation_params=params | {"temperature": 2, "top_k": 0})
+        with pytest.raises(PermanentError, match="bits per byte of plain English"):
+            pipeline.deploy("acme/shuffled", generation_params=params | {"temperature": 1})
+    finally:
+        pipeline.installation.platform.stop_all()
