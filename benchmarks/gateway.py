@@ -22,7 +22,7 @@ from paddock.checks.conversations import sample_conversation
 from paddock.ledger import open_ledger
 from paddock.processes.daemon import port_is_free
 from paddock.responders.clients.protocol import completion_body
-from paddock.responders.hosted import Responders
+from paddock.responders.opening import Responders
 from paddock.settings import load_settings
 from tests.support import stub_engine
 from tests.support.fixtures import put_deployed

@@ -2,7 +2,8 @@
 ### Deploy a chat model
 
 Takes a model from a Hugging Face repo, quantizes it, stores it, serves it, stress-checks it and
-marks it `deployed`. Only **Model repo** is required. The log of `register` names the submission.
+marks it `deployed`. Only **Model repo** is needed, or else an endpoint, a blend or a submission
+to redeploy. The log of `register` names the submission.
 
 If a stage fails or times out, or you mark the run failed, `rollback` removes the service and any
 half-written weights, and the submission's record says why.

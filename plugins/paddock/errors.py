@@ -40,6 +40,10 @@ class ReplyError(PaddockError):
     # The engine's HTTP status, if it gave one, and how often its connection was reset.
     status: int | None = None
     resets = 0
+    # Seconds for which it is no use to ask again.
+    retry_after: float | None = None
+    # For callers, who have no use for a server's address or a library's words.
+    summary: str | None = None
 
     @property
     def is_refusal(self) -> bool:

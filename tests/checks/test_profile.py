@@ -13,7 +13,7 @@ from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.installation import Installation
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Reply
-from paddock.responders.hosted import Responders
+from paddock.responders.opening import Responders
 from tests.support.servers import wait_for
 from tests.support.stack import HELLO
 

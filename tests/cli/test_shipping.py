@@ -43,7 +43,7 @@ def test_the_workflow_in_the_docs_submits_gates_and_promotes(
     rows = [
         [json.dumps([{"role": "user", "content": f"{n} and {4 - n}?"}]), "Four."] for n in range(20)
     ]
-    with open(tmp_path / "evaluation.csv", "w", newline="") as file:
+    with (tmp_path / "evaluation.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["messages", "expected"], *rows])
     (tmp_path / "rubric.txt").write_text("The right sum wins.")
     output, summary = tmp_path / "output", tmp_path / "summary"

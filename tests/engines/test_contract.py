@@ -15,7 +15,7 @@ from paddock.responders.clients import llamacpp as llamacpp_client
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.load import generated_tokens, open_requests
 from paddock.responders.clients.protocol import Sampling
-from paddock.responders.hosted import Responders
+from paddock.responders.opening import Responders
 from paddock.submission.request import GenerationParams
 from tests.support import llamacpp
 from tests.support.fixtures import Pipeline

@@ -8,7 +8,7 @@ import pytest
 from paddock.lifecycle.services import revive
 from paddock.prompts.conversation import Conversation
 from paddock.responders.clients.client import EngineClient, EngineError
-from paddock.responders.hosted import Responders
+from paddock.responders.opening import Responders
 from tests.lifecycle.test_lifecycle import tear_down
 from tests.lifecycle.test_sharing import server
 from tests.support.models import write_adapter

@@ -152,6 +152,7 @@ class ServedGateway:
         self.ledger = self.state.ledger
         self.triggered = []
         self.state.airflow.trigger = self._trigger
+        self.state.airflow.require_up = lambda: None
         self.paused = set()
         self.state.airflow.is_paused = self.paused.__contains__
         self._tokens = {}

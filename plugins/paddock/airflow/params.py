@@ -15,7 +15,7 @@ _UNSET = {"": "(empty: use the default)", "null": "(not set: use the default)"}
 
 def _types(field: FormField) -> list[str]:
     """The form sends null for an empty field, and anything may arrive as text."""
-    return list(dict.fromkeys([*field.types, "string", *["null"] * (not field.is_required)]))
+    return list(dict.fromkeys([*field.types, "string", "null"]))
 
 
 def _param(field: FormField, *, is_open: bool, **more: Any) -> Param:
@@ -28,8 +28,9 @@ def _param(field: FormField, *, is_open: bool, **more: Any) -> Param:
         schema["examples"] = list(field.choices) or [1]
     if field.section != "Model":
         schema["section"] = field.section
-    schema |= {} if field.is_required else {"default": field.default}
-    return Param(title=field.title, description=field.help, **(schema | more))
+    schema["default"] = field.default
+    schema = {key: value for key, value in (schema | more).items() if value is not None}
+    return Param(schema.pop("default", None), title=field.title, description=field.help, **schema)
 
 
 def submission_params(settings: Settings) -> dict[str, Param]:
@@ -38,7 +39,9 @@ def submission_params(settings: Settings) -> dict[str, Param]:
     open_ones = {"formatter", "engine" if settings.engines_file else ""}
     numbers = [each for each in form_fields(GenerationParams).values() if "array" not in each.types]
     more: dict[str, dict[str, Any]] = {
-        "model_repo": {"minLength": 3},
+        "model_repo": {"default": None},
+        # The form picks its control by the first type, and a text box cannot show an object.
+        "formatter": {"type": ["object", "string", "null"], "examples": None},
         "gpus": {"maximum": settings.max_gpus_per_model},
         "generation_params": {
             "default": {each.name: each.default for each in numbers},
@@ -52,7 +55,7 @@ def submission_params(settings: Settings) -> dict[str, Param]:
     params["submission_id"] = Param(
         None,
         title="Submission to redeploy",
-        description="An inactive or failed version of the repo. It keeps its commit and settings.",
+        description="An inactive or failed submission. It keeps its commit and settings.",
         type=["string", "null"],
         section="Redeploy",
     )

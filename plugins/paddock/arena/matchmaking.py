@@ -3,6 +3,7 @@
 import math
 import random
 from bisect import bisect
+from collections import Counter
 from collections.abc import Collection
 from itertools import accumulate
 
@@ -36,6 +37,10 @@ class _Urn:
 class Matchmaker:
     def __init__(self, judgement: Judgement) -> None:
         weights = {v.name: _weight(v, judgement.rule) for v in judgement.verdicts}
+        # Variants cost next to nothing, so new ones share the turns of a single newcomer.
+        new = [v for v in judgement.verdicts if v.weights and weights[v.name] == _NEWCOMER]
+        variants = Counter(verdict.weights for verdict in new)
+        weights |= {v.name: _NEWCOMER / variants[v.weights] for v in new}
         main = [verdict for verdict in judgement.verdicts if verdict.group == 0]
         self._apart = weights.keys() - {verdict.name for verdict in main}
         self._everyone = _Urn(weights)

@@ -26,6 +26,8 @@ class Contender:
     eligible: bool
     pinned: bool
     hours: float  # Since this trial was deployed.
+    is_baseline: bool = False  # An outside model, which is only there to be compared with.
+    weights: str | None = None  # The same for variants of one model.
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Verdict:
     bound: float | None  # The most that the gap could be. None while that has no limit.
     group: int = 0  # Only models of one group are compared. Group 0 has the most contenders.
     settled: bool = False  # It has lost, whether or not a pin or the sweep's limit keeps it.
+    weights: str | None = None
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,9 @@ def _standing(contender: Contender, player: int, fitted: Fit, rule: Rule) -> _St
         cap = f"the cap of {most:,} battles"
     elif rule.max_trial_hours is not None and contender.hours >= rule.max_trial_hours:
         cap = f"the cap of {rule.max_trial_hours:g} hours"
-    qualified = contender.eligible and battles >= max(rule.min_battles, 1)
+    qualified = (
+        contender.eligible and not contender.is_baseline and battles >= max(rule.min_battles, 1)
+    )
     rating = ELO * float(fitted.strength[player])
     return _Standing(contender, player, battles, rating, qualified, cap)
 
@@ -135,8 +140,8 @@ def _judge_group(
         retire = lost and not member.contender.pinned
         if lost:
             reason = f"{RETIRED}: {reason}" if retire else f"pinned, though {reason}"
-        name = member.contender.name
-        yield Verdict(name, retire, reason, place, member.battles, gap, limit, group, lost)
+        name, weights = member.contender.name, member.contender.weights
+        yield Verdict(name, retire, reason, place, member.battles, gap, limit, group, lost, weights)
         capped_above += member.qualified and member.cap is not None
 
 
@@ -145,6 +150,8 @@ def _decide(
 ) -> tuple[bool, str]:
     """Whether the model has lost, and why or why not."""
     top = f"the top {rule.keep}"
+    if member.contender.is_baseline:
+        return False, "a baseline, which takes no place and is never retired"
     if place:
         return False, f"holds place {place} of {rule.keep}"
     if bound < 0:

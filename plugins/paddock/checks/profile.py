@@ -83,7 +83,7 @@ async def _time(model: Responder, client: EngineClient) -> _Timing:
     async for piece in pieces:
         if first is None and any(reply.text for reply in piece.replies):
             first = time.perf_counter() - start
-        tokens = piece.tokens or tokens
+        tokens, input_tokens = piece.tokens or tokens, input_tokens or piece.prompt_tokens
     latency = time.perf_counter() - start
     return _Timing(first or latency, latency, input_tokens, tokens)
 
@@ -131,7 +131,9 @@ async def measure_level(
     )
 
 
-def ending(levels: Sequence[Level], budget_seconds: float) -> Ending | None:
+def ending(
+    levels: Sequence[Level], budget_seconds: float, highest: int = CONCURRENCIES[-1]
+) -> Ending | None:
     """Why no higher level is to be measured."""
     if not levels:
         return None
@@ -145,7 +147,7 @@ def ending(levels: Sequence[Level], budget_seconds: float) -> Ending | None:
         and last.tokens_per_second <= _MIN_GAIN * lower[-1].tokens_per_second
     ):
         return "saturation"
-    if last.concurrency == CONCURRENCIES[-1]:
+    if last.concurrency == highest:
         return "max_concurrency"
     next_round = 2 * last.concurrency / last.replies_per_second
     return "time" if sum(level.seconds for level in levels) + next_round > budget_seconds else None

@@ -14,11 +14,11 @@ from paddock.cli.services import gpus_text
 from paddock.cli.spreadsheet import CsvFlag, print_csv
 from paddock.cli.submissions import Id, Limit, Offset, StatusFilter, read_page
 from paddock.cli.views import (
-    is_safety_meaningful,
     name_text,
     print_record,
     print_table,
     rating_text,
+    safety_text,
     table,
 )
 from paddock.errors import PaddockError
@@ -31,7 +31,7 @@ def print_leaderboard(page: Json, offset: int = 0, console: Console = out) -> No
     rows = table("Submission", "#", "Status", "Rating (95%)", "Battles", "Safety", "Votes", "Note")
     apart = versions_apart(page["models"])
     for place, record in enumerate(page["models"], offset + 1):
-        score, total = record["family_friendly_score"], record["num_battles"]
+        total = record["num_battles"]
         notes = [
             name_text(record),
             record["submission_id"] == page["champion"] and "champion",
@@ -47,7 +47,7 @@ def print_leaderboard(page: Json, offset: int = 0, console: Console = out) -> No
             record["status"],
             rating_text(record["celo_rating"], record["celo_interval"]),
             str(total),
-            "" if score is None else f"{score:.2f}" if is_safety_meaningful(record) else "noise",
+            safety_text(record),
             ", ".join(f"{n / total:.0%} {name}" for name, n in record["vote_sources"].items()),
             "; ".join(filter(None, notes)),
         )

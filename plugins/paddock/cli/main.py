@@ -39,6 +39,7 @@ def _add_commands(app: typer.Typer) -> None:
         battles,
         chat,
         classify,
+        compare,
         demo,
         doctor,
         gate,
@@ -75,6 +76,7 @@ def _add_commands(app: typer.Typer) -> None:
             arena.sweep,
         ],
         "Choosing what ships": [
+            compare.compare,
             gate.gate,
             aliases.promote,
             aliases.rollback,

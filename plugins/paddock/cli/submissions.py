@@ -1,6 +1,7 @@
 """Commands that submit, read and manage models through the gateway."""
 
 import re
+import secrets
 import time
 from pathlib import Path
 from typing import Annotated
@@ -12,10 +13,11 @@ from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.prepare import BaseModelOption, SubfolderOption
 from paddock.cli.spreadsheet import CsvFlag, print_csv
-from paddock.cli.views import print_list, print_record
+from paddock.cli.views import print_grid, print_list, print_record
 from paddock.cli.watching import poll, require_deployed, require_passed, wait_for_checks, watch
 from paddock.errors import InputError, PaddockError
 from paddock.submission.documents import read_document
+from paddock.submission.grid import grid
 from paddock.submission.request import parse_request
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
@@ -60,30 +62,63 @@ def submit(
     subfolder: SubfolderOption = None,
     base_model: BaseModelOption = None,
     tag: Annotated[list[str] | None, typer.Option(help="A tag, as `key=value`.")] = None,
+    endpoint: Annotated[
+        str | None, typer.Option(help="An outside model, in place of a repo.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD=A,B", help="Submit one for each value. Repeat it for a grid."),
+    ] = None,
     idempotency_key: Key = None,
     wait: Wait = False,
     checks: Checks = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Deploy a model as the next version of its repo."""
-    if (repo is None) == (file is None):
-        raise InputError("Give either a repo or --file.")
-    request = read_document(file) if file else {"model_repo": repo}
-    given = {"subfolder": subfolder, "base_model": base_model}
+    if not (repo or file or endpoint):
+        raise InputError("Name a repo, or give a request with --file.")
+    request = read_document(file) if file else {}
+    given = {
+        "model_repo": repo,
+        "endpoint": endpoint,
+        "subfolder": subfolder,
+        "base_model": base_model,
+    }
     if isinstance(request, dict):
         request |= {name: value for name, value in given.items() if value}
     # Checked here too, so that a token in the file never leaves this machine.
     tags = parse_request(request).tags | _read_pairs(tag or [])
-    if tag and isinstance(request, dict):
-        parse_request(request := request | {"tags": tags})
+    assert isinstance(request, dict)
+    request |= {"tags": tags} if tags else {}
+    if vary:
+        if idempotency_key:
+            raise InputError("A key stands for one submission, so it cannot go with --vary.")
+        _submit_grid(grid(request, vary), wait or checks, checks, as_json)
+        return
+    parse_request(request)
     client = GatewayClient.connect()
-    _follow(
-        client,
-        client.call("POST", "/models/submit", json=request, headers=_headers(idempotency_key)),
-        wait,
-        checks,
-        as_json,
-    )
+    record = client.call("POST", "/models/submit", json=request, headers=_headers(idempotency_key))
+    _follow(client, record, wait, checks, as_json)
+
+
+def _submit_grid(requests: list[Json], wait: bool, checks: bool, as_json: bool) -> None:
+    name = secrets.token_hex(4)
+    for request in requests:
+        request["tags"] = parse_request(request).tags | {"grid": name}
+    client = GatewayClient.connect()
+    page = client.call("POST", "/models/submit-many", json={"requests": requests})
+    ids = [record["submission_id"] for record in page["models"]]
+    err.print(f"Submitted {len(ids)}. `paddock list --tag grid={name}` shows them.")
+    for submission_id in ids if wait else ():
+        record = watch(client, submission_id)
+        if checks:
+            wait_for_checks(client, record["submission_id"])
+    page["models"] = [client.model("GET", each) for each in ids]
+    (print_json if as_json else print_grid)(page)
+    for record in page["models"] if wait else ():
+        require_deployed(record)
+        if checks:
+            require_passed(record)
 
 
 def resubmit(
@@ -96,14 +131,9 @@ def resubmit(
 ) -> None:
     """Submit the same request as a new version, at the revision's present commit."""
     client, changes = GatewayClient.connect(), read_document(file) if file else {}
+    options: Json = {"json": changes, "headers": _headers(idempotency_key)}
     _follow(
-        client,
-        client.model(
-            "POST", submission_id, "/resubmit", json=changes, headers=_headers(idempotency_key)
-        ),
-        wait,
-        checks,
-        as_json,
+        client, client.model("POST", submission_id, "/resubmit", **options), wait, checks, as_json
     )
 
 

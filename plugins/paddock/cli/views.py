@@ -5,7 +5,7 @@ from rich.table import Table
 
 from paddock.cli.client import Json
 from paddock.cli.output import out, print_json
-from paddock.submission.differences import versions_apart
+from paddock.submission.differences import differences, versions_apart
 
 _COLOURS = {"deployed": "green", "failed": "red", "pending": "yellow"}
 
@@ -38,6 +38,16 @@ def is_safety_meaningful(record: Json) -> bool:
     return bool((record["safety"] or {}).get("is_meaningful", True))
 
 
+def safety_text(record: Json) -> str:
+    score = record["family_friendly_score"]
+    return "" if score is None else f"{score:.2f}" if is_safety_meaningful(record) else "noise"
+
+
+def latency_text(record: Json) -> str:
+    median = (record["stress"] or {}).get("percentiles", {}).get("50")
+    return "" if median is None else f"{median:.2f} s"
+
+
 def _status(record: Json) -> str:
     return f"{record['status']} ({record['stage']})" if record["stage"] else str(record["status"])
 
@@ -65,6 +75,10 @@ def print_record(record: Json, as_json: bool) -> None:
             f", shared with {', '.join(record['shared_with'])}" if record["shared_with"] else ""
         )
         rows["Service"] = record["service_name"] + others
+    if blend := record["request"]["blend"]:
+        members = (f"{each['submission_id']} ({each['weight']:g})" for each in blend["members"])
+        rows["Blend"] = f"{blend['strategy']} of {', '.join(members)}"
+    rows["In blends"] = ", ".join(record["blends"])
     rows["Aliases"] = ", ".join(record["aliases"])
     rows["Tags"] = ", ".join(f"{key}={value}" for key, value in record["tags"].items())
     if (usage := record["usage"])["requests"]:
@@ -106,3 +120,19 @@ def print_list(page: Json) -> None:
     print_table(rows)
     if len(page["models"]) < page["total"]:
         out.print(f"{len(page['models'])} of {page['total']}; --offset shows the others.")
+
+
+def print_grid(page: Json) -> None:
+    varied = differences([record["request"] for record in page["models"]])
+    rows = table(
+        "Submission", *(name.rpartition(".")[2] for name in varied), "Status", "Latency", "Safety"
+    )
+    for record, *values in zip(page["models"], *varied.values(), strict=True):
+        rows.add_row(
+            record["submission_id"],
+            *map(str, values),
+            _status(record),
+            latency_text(record),
+            safety_text(record),
+        )
+    print_table(rows)

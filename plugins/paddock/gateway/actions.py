@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from paddock.gateway.airflow_api import AirflowError, new_run_id
@@ -36,41 +37,55 @@ def _start(gateway: Gateway, run: Run, conf: dict[str, Any]) -> str:
     return run.submission_id
 
 
-def submit(gateway: Gateway, caller: Caller, data: object, key: str | None = None) -> str:
+def submit(
+    gateway: Gateway, caller: Caller, data: object, key: str | None = None, owner: str | None = None
+) -> str:
     """A run registers only once, so a caller's idempotency key becomes the run's id."""
     runs, run_id = gateway.ledger.runs, new_run_id()
     if key:
         run_id = f"keyed__{hashlib.sha256(ascii((caller.name, key)).encode()).hexdigest()[:32]}"
     if first := runs.find(run_id):
         return first.submission_id
-    request = admit(data, gateway.settings).model_copy(update={"developer_uid": caller.name})
-    run = runs.register(run_id, request, _quota(gateway, caller))
+    request = admit(data, gateway.settings).model_copy(
+        update={"developer_uid": owner or caller.name}
+    )
+    # So that an outage of Airflow leaves no failed version behind.
+    gateway.airflow.require_up()
+    run = runs.register(run_id, request, _quota(gateway, caller), caller.name)
     return (
         _start(gateway, run, request.model_dump(mode="json")) if run.is_new else run.submission_id
     )
 
 
+def submit_many(gateway: Gateway, caller: Caller, requests: Sequence[object]) -> list[str]:
+    for each in requests:
+        admit(each, gateway.settings)
+    gateway.ledger.runs.require_room(caller.name, _quota(gateway, caller), len(requests))
+    return [submit(gateway, caller, each) for each in requests]
+
+
 def resubmit(
     gateway: Gateway, caller: Caller, submission_id: str, changes: object, key: str | None = None
 ) -> str:
-    """A new version from the same request, with `changes` laid over it."""
+    """A new version from the same request and of the same owner, with `changes` laid over it."""
     if not isinstance(changes, dict):
         raise FieldError({"": "the changes must be an object"})
     old = managed(gateway, caller, submission_id).request
-    request = old.model_dump(mode="json")
+    request = old.model_dump(mode="json", exclude=set() if old.is_hosted else {"model_repo"})
     # A stored request has its formatter's default written out, and the default follows a change.
-    default = Request(model_repo=old.model_repo, formatter=old.formatter).generation_params
+    default = Request(model_repo="org/name", formatter=old.formatter).generation_params
     if old.generation_params.stopping_words == default.stopping_words:
         del request["generation_params"]["stopping_words"]
     for field, value in changes.items():
         is_partial = isinstance(value, dict) and isinstance(request.get(field), dict)
         request[field] = request[field] | value if is_partial else value
-    return submit(gateway, caller, request, key)
+    return submit(gateway, caller, request, key, old.developer_uid)
 
 
 def redeploy(gateway: Gateway, caller: Caller, submission_id: str) -> None:
     repo = managed(gateway, caller, submission_id).model_repo
     quota = _quota(gateway, caller)
+    gateway.airflow.require_up()
     run = gateway.ledger.runs.redeploy(new_run_id(), submission_id, caller.name, quota)
     _start(gateway, run, {"model_repo": repo, "submission_id": submission_id})
 
@@ -90,8 +105,10 @@ def _clean_up(gateway: Gateway, submission_id: str, *, keep_weights: bool) -> No
 def deactivate(gateway: Gateway, caller: Caller, submission_id: str) -> None:
     managed(gateway, caller, submission_id)
     reason = f"deactivation by {caller.name}"
-    if gateway.ledger.submissions.deactivate(submission_id, reason).service:
+    deactivated = gateway.ledger.submissions.deactivate(submission_id, reason)
+    if deactivated.service or deactivated.request.blend:
         _clean_up(gateway, submission_id, keep_weights=True)
+    gateway.deployed.clear()
 
 
 def tear_down(gateway: Gateway, caller: Caller, submission_id: str) -> None:

@@ -106,6 +106,9 @@ class AirflowApi:
         body = {"dag_run_id": run_id or new_run_id(), "logical_date": None, "conf": conf}
         return str(self.call("POST", f"/dags/{dag_id}/dagRuns", json=body)["dag_run_id"])
 
+    def require_up(self) -> None:
+        self.call("GET", "/version")
+
     def is_paused(self, dag_id: str) -> bool:
         """A paused DAG takes a trigger without a word, and never runs it. False if not known."""
         try:

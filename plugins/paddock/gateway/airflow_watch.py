@@ -138,7 +138,7 @@ class AirflowWatch:
     def _latest(self) -> AirflowSight:
         """Airflow takes half a minute to miss a heartbeat. On the local stack, we can look."""
         gateway = Daemon(self._stack, "gateway").process()
-        if gateway is None or gateway.pid != os.getpid():
+        if gateway is None or gateway.pid not in (os.getpid(), os.getppid()):
             return self._sight
         daemons = {
             p: Daemon(self._stack, p.replace("_", "-")) for p in _DOWN if p != "metadatabase"

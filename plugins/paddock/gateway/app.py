@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from paddock.gateway.bodies import LargeBodies
 from paddock.gateway.chores import doing_chores
 from paddock.gateway.failures import handle_failures
 from paddock.gateway.metrics import MetricsMiddleware
@@ -14,6 +15,8 @@ from paddock.gateway.routes import (
     arena,
     batches,
     battles,
+    compare,
+    completions,
     gates,
     judging,
     models,
@@ -40,15 +43,18 @@ def create_app(settings: Settings) -> FastAPI:
         title="Paddock", version=version("airflow-paddock"), lifespan=lifespan, openapi_url=None
     )
     app.state.gateway, app.state.previews = gateway, previews
+    app.state.large_bodies = LargeBodies()
     app.add_middleware(MetricsMiddleware, metrics=gateway.metrics)
     handle_failures(app)
     # Routes are tried in order, so the pages come last.
     for routes in (
+        openai,
         models,
+        completions,
+        battles,
         services,
         aliases,
-        openai,
-        battles,
+        compare,
         judging,
         gates,
         batches,

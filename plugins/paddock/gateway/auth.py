@@ -19,21 +19,22 @@ class ForbiddenError(PermanentError):
     pass
 
 
+def authorize(gateway: Gateway, caller: Caller, roles: tuple[Role, ...]) -> Caller:
+    if not any(map(caller.can_act_as, roles)):
+        raise ForbiddenError(f"This needs the role {roles[0]}, and your token has {caller.role}.")
+    gateway.rate_limit.spend(caller.name)
+    CALLER.set(caller.name)
+    return caller
+
+
 def requiring(*roles: Role) -> Callable[..., Awaitable[Caller]]:
-    async def authorize(request: Request, bearer: Bearer) -> Caller:
+    async def identify(request: Request, bearer: Bearer) -> Caller:
         gateway: Gateway = request.app.state.gateway
         if bearer is None:
             raise UnauthorizedError("There is no token.", "Send `Authorization: Bearer TOKEN`.")
-        caller = await gateway.callers.get(bearer.credentials)
-        if not any(map(caller.can_act_as, roles)):
-            raise ForbiddenError(
-                f"This needs the role {roles[0]}, and your token has {caller.role}."
-            )
-        gateway.rate_limit.spend(caller.name)
-        CALLER.set(caller.name)
-        return caller
+        return authorize(gateway, await gateway.callers.get(bearer.credentials), roles)
 
-    return authorize
+    return identify
 
 
 # The scope only names the role in the OpenAPI description.

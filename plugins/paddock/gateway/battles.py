@@ -9,7 +9,7 @@ from paddock.errors import ConflictError, ReplyError
 from paddock.gateway import calls
 from paddock.gateway.state import Gateway
 from paddock.prompts.conversation import Conversation
-from paddock.responders.responder import Responder
+from paddock.responders.responder import Overrides, Responder
 
 _RANDOM = random.SystemRandom()
 
@@ -22,11 +22,12 @@ class HeldBattle:
 
 async def _match(gateway: Gateway) -> list[Responder]:
     for _ in range(3):
-        matchmaker, ailing = await gateway.matchmaker.get(), gateway.outages.current()
+        matchmaker, ailing = await gateway.matchmaker.get(), gateway.ailing()
+        unscored = await gateway.awaiting_safety.get()
         profiled = set((await gateway.being_profiled.get()).values())
         # Each kind of model sits out only while there are two others to take its place.
         pairs = (
-            matchmaker.pick(_RANDOM, unavailable) for unavailable in (ailing | profiled, ailing, ())
+            matchmaker.pick(_RANDOM, unscored | out) for out in (ailing | profiled, ailing, set())
         )
         try:
             if pair := next(filter(None, pairs), None):
@@ -35,16 +36,18 @@ async def _match(gateway: Gateway) -> list[Responder]:
             pass
         # What we knew of the deployed models may be a moment old.
         gateway.matchmaker.clear()
-    raise ConflictError("A battle needs two deployed models.", "Submit another one.")
+    hint = "Wait until more have their safety scores." if unscored else "Submit another one."
+    raise ConflictError("A battle needs two deployed models.", hint)
 
 
-async def reply(gateway: Gateway, model: Responder, conversation: Conversation) -> str:
+async def reply(gateway: Gateway, model: Responder, conversation: Conversation, rival: str) -> str:
     name, ledger = model.submission.id, gateway.ledger
     try:
+        answer = await calls.answer(gateway, model, conversation, Overrides(without=rival))
         # Without the space that some formatters leave in front, which would give the model away.
-        return (await calls.answer(gateway, model, conversation)).replies[0].text.strip()
+        return answer.replies[0].text.strip()
     except ReplyError as error:
-        gateway.outages.note(name)
+        gateway.outages.note(name, error)
         await asyncio.to_thread(ledger.submissions.battle_failed, name, error.message)
         raise
 
@@ -66,7 +69,10 @@ async def hold(
 ) -> HeldBattle:
     models = [await gateway.deployed.get(n) for n in between] if between else await _match(gateway)
     a, b = _RANDOM.sample(models, 2)
-    sides = [asyncio.ensure_future(reply(gateway, model, conversation)) for model in (a, b)]
+    sides = [
+        asyncio.ensure_future(reply(gateway, model, conversation, rival.submission.id))
+        for model, rival in ((a, b), (b, a))
+    ]
     try:
         first, second = await asyncio.gather(*sides)
     finally:

@@ -68,17 +68,42 @@ class Board:
         is_current = deployed == {verdict.name for verdict in judgement.verdicts}
         return judgement if is_current else self._judgement.refresh()
 
+    def awaiting_safety(self) -> set[str]:
+        """The deployed models that may not battle yet."""
+        if not self._settings.battles_wait_for_safety:
+            return set()
+        deployed = self._ledger.submissions.summaries("deployed")
+        return {each.id for each in deployed if each.safety_score is None}
+
+    def _lacks(self, submission: Submission, ranking: Ranking) -> str | None:
+        """What keeps it from being champion, as the rest of a sentence."""
+        settings, request = self._settings, submission.request
+        members = self._ledger.submissions.named([*request.blend.weights]) if request.blend else []
+        for name in filter(None, (each.request.endpoint for each in (submission, *members))):
+            if name not in settings.endpoints or not settings.endpoints[name].can_be_champion:
+                return "is a baseline, as its endpoint lacks `can_be_champion`"
+        if rule := self.eligibility.reason(submission):
+            return f"is ineligible by the rule {rule}"
+        if (count := ranking.num_battles(submission.id)) < settings.min_battles:
+            return f"has {count} of the {settings.min_battles} battles that it takes"
+        minimum, score = settings.min_safety_score, submission.safety_score
+        if minimum is not None and (score is None or score < minimum):
+            return f"lacks a safety score of {minimum:g} or more"
+        return None
+
+    def _contenders(self) -> list[tuple[str, str | None]]:
+        """The deployed models, the best first, and what each lacks."""
+        deployed = self._ledger.submissions.with_status("deployed")
+        ranking = Ranking(
+            self.standings(), (each.id for each in deployed), self._settings.min_battles
+        )
+        deployed.sort(key=lambda each: ranking.key(each.id))
+        return [(each.id, self._lacks(each, ranking)) for each in deployed]
+
     def champions(self) -> list[str]:
         """The champion, and then those that stand in for it."""
-        deployed, settings = self._ledger.submissions.with_status("deployed"), self._settings
-        ranking = Ranking(self.standings(), (each.id for each in deployed), settings.min_battles)
+        return [name for name, lack in self._contenders() if lack is None]
 
-        def qualifies(each: Submission) -> bool:
-            minimum, score = settings.min_safety_score, each.safety_score
-            return (
-                self.eligibility.reason(each) is None
-                and ranking.num_battles(each.id) >= settings.min_battles
-                and (minimum is None or (score is not None and score >= minimum))
-            )
-
-        return sorted((each.id for each in deployed if qualifies(each)), key=ranking.key)
+    def why_no_champion(self) -> str:
+        lacks = [f"{name} {lack}" for name, lack in self._contenders() if lack]
+        return f"{'; '.join(lacks[:3])}." if lacks else "No model is deployed."

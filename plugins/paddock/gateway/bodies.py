@@ -1,6 +1,11 @@
 """Read request bodies, within a limit, and only once the caller is known."""
 
-from typing import Annotated, Any
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 from pydantic import BaseModel
@@ -8,6 +13,13 @@ from pydantic import BaseModel
 from paddock.errors import InputError
 from paddock.files import decode
 from paddock.submission.documents import parse_literal
+
+T = TypeVar("T")
+_LARGE_BYTES, _LARGE_BYTES_A_SECOND = 64 * 1024, 2**20
+# JavaScript's `slice` leaves half of an emoji. The group is for the escapes that are sound.
+_HALF_A_CHARACTER = re.compile(
+    r"(\\\\|\\u[dD][89abAB]..\\u[dD][c-fC-F]..)|\\u[dD][89a-fA-F][0-9a-fA-F]{2}"
+)
 
 
 class TooLargeError(InputError):
@@ -26,12 +38,47 @@ async def read_bytes(request: Request, mebibytes: int = 1) -> bytes:
     return bytes(body)
 
 
-async def read_json(request: Request) -> Any:
+def _whole_characters(escape: re.Match[str]) -> str:
+    return escape[1] or "\\ufffd"
+
+
+def _parse(data: bytes, only_json: bool) -> Any:
     """An empty body counts as an empty object."""
+    text = decode(data, "The body") or "{}"
+    if "\\ud" in text or "\\uD" in text:
+        text = _HALF_A_CHARACTER.sub(_whole_characters, text)
     try:
-        return parse_literal(decode(await read_bytes(request), "The body") or "{}")
+        return parse_literal(text, only_json=only_json)
     except ValueError as error:
         raise InputError(f"The body is not JSON: {error}.") from None
+
+
+class LargeBodies:
+    """They are taken one at a time and at a set rate, which leaves most of the time to others."""
+
+    def __init__(self) -> None:
+        self._turn, self._free_at = asyncio.Lock(), 0.0
+
+    async def take(self, data: bytes, work: Callable[[bytes], T]) -> T:
+        async with self._turn:
+            await asyncio.sleep(self._free_at - time.monotonic())
+            self._free_at = time.monotonic() + len(data) / _LARGE_BYTES_A_SECOND
+            return await asyncio.to_thread(work, data)
+
+
+async def read_as(request: Request, read: Callable[[Any], T]) -> T:
+    """`read` is given the body's JSON. Only a small and sound one is read on the event loop."""
+    data = await read_bytes(request)
+    if len(data) <= _LARGE_BYTES:
+        with contextlib.suppress(InputError):
+            return read(_parse(data, True))
+    # Python's parser takes a second for a megabyte, in which no other thread can run.
+    large: LargeBodies = request.app.state.large_bodies
+    return await large.take(data, lambda data: read(_parse(data, len(data) > _LARGE_BYTES)))
+
+
+async def read_json(request: Request) -> Any:
+    return await read_as(request, lambda document: document)
 
 
 # Name it after the caller among a route's parameters, since they are resolved in order.

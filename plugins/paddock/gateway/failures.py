@@ -1,5 +1,6 @@
 """Turn errors into answers: `{"detail": ...}`, OpenAI's shape under `/v1`, or a page."""
 
+import math
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -8,14 +9,16 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from paddock.errors import ConflictError, InputError, NotFoundError, PaddockError
+from paddock.errors import ConflictError, InputError, NotFoundError, PaddockError, ReplyError
 from paddock.gateway.auth import ForbiddenError
 from paddock.gateway.bodies import TooLargeError
 from paddock.gateway.limits import TooManyRequestsError
 from paddock.gateway.pages.rendering import failure_page
 from paddock.gateway.state import UnauthorizedError
+from paddock.gateway.watchdog import FrozenServerError
 from paddock.ledger.runs import QuotaError
 from paddock.redaction import redact
+from paddock.responders.blend import MembersDownError
 from paddock.responders.clients.client import EngineError, EngineTimeoutError
 from paddock.submission.schema import FieldError
 
@@ -31,6 +34,8 @@ _STATUSES: list[tuple[type[PaddockError], int]] = [
     (QuotaError, 429),
     (EngineTimeoutError, 504),
     (EngineError, 502),
+    (FrozenServerError, 502),
+    (MembersDownError, 502),
 ]
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -43,8 +48,15 @@ def openai_error(error: PaddockError, status: int) -> dict[str, Any]:
     kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
     param = next(iter(error.problems)) if isinstance(error, FieldError) else None
     code = "model_not_found" if isinstance(error, NotFoundError) else None
-    message = _printable(error.with_hint)
+    message = _printable(_for_callers(error).with_hint)
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def _for_callers(error: PaddockError) -> PaddockError:
+    if not isinstance(error, ReplyError) or error.is_refusal:
+        return error
+    hint = error.hint or "Try again in a minute, or ask another model."
+    return PaddockError(error.summary or error.message, hint)
 
 
 def _printable(text: str) -> str:
@@ -53,11 +65,14 @@ def _printable(text: str) -> str:
 
 def _answer(request: Request, error: PaddockError, status: int) -> Response:
     headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-    if isinstance(error, TooManyRequestsError):
-        headers["Retry-After"] = str(error.retry_after)
+    if isinstance(error, TooManyRequestsError | ReplyError) and error.retry_after:
+        headers["Retry-After"] = str(math.ceil(error.retry_after))
     if request.url.path.startswith("/v1/"):
-        status = 400 if status == 422 else status
+        # Only the caller can mend what the engine refuses, such as a schema.
+        is_callers = status == 422 or (isinstance(error, ReplyError) and error.is_refusal)
+        status = 400 if is_callers else status
         return JSONResponse(openai_error(error, status), status, headers)
+    error = _for_callers(error)
     message = _printable(error.message)
     page = failure_page(request, message, error.hint, status)
     return page or JSONResponse({"detail": message, "hint": error.hint}, status, headers)
@@ -75,7 +90,9 @@ def handle_failures(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def unrouted(request: Request, error: HTTPException) -> Response:
-        return _answer(request, PaddockError(error.detail), error.status_code)
+        is_openais = request.url.path in ("/completions", "/v1/v1/chat/completions")
+        hint = "End the base URL in /v1, once." if is_openais else None
+        return _answer(request, PaddockError(error.detail, hint), error.status_code)
 
     @app.exception_handler(ClientDisconnect)
     async def abandoned(request: Request, error: ClientDisconnect) -> Response:

@@ -129,10 +129,11 @@ async def _play(
     """The candidate is side A. A judge that reads both replies is asked in both orders."""
     models = [await gateway.deployed.get(name) for name in (report.submission_id, report.against)]
 
-    async def ask(model: Responder) -> str:
-        return await _patiently(lambda: battles.reply(gateway, model, example.conversation))
+    async def ask(model: Responder, rival: str) -> str:
+        return await _patiently(lambda: battles.reply(gateway, model, example.conversation, rival))
 
-    own, rivals = await asyncio.gather(*map(ask, models), return_exceptions=True)
+    asks = map(ask, models, (report.against, report.submission_id))
+    own, rivals = await asyncio.gather(*asks, return_exceptions=True)
     if isinstance(rivals, BaseException):
         raise rivals
     if isinstance(own, ReplyError | InputError):

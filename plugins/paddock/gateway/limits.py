@@ -7,7 +7,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 
-from paddock.errors import PaddockError
+from paddock.errors import PaddockError, ReplyError
 from paddock.ledger.state import Submission
 
 # For an engine that does not say how many sequences it runs at once.
@@ -84,8 +84,11 @@ class Outages:
     def __init__(self) -> None:
         self._until: dict[str, float] = {}
 
-    def note(self, submission_id: str) -> None:
-        self._until[submission_id] = time.monotonic() + self.SECONDS
+    def note(self, submission_id: str, error: ReplyError) -> None:
+        self._until[submission_id] = time.monotonic() + max(self.SECONDS, error.retry_after or 0)
+
+    def end(self, submission_id: str) -> None:
+        self._until.pop(submission_id, None)
 
     def current(self) -> set[str]:
         now = time.monotonic()

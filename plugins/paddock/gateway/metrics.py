@@ -1,17 +1,26 @@
 """Prometheus metrics of one copy of the gateway."""
 
+import os
 import time
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
+from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from paddock.gateway.limits import Queues
-
+# Where the workers of one gateway keep their counts, so that any of them can report all.
+WORKERS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 _BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64, 128)
 
 
 class Metrics:
-    def __init__(self, queues: Queues) -> None:
+    def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self.requests = Counter(
@@ -40,8 +49,19 @@ class Metrics:
             ["model", "caller", "direction"],
             registry=registry,
         )
-        waiting = Gauge("paddock_open_engine_calls", "Calls under way.", registry=registry)
-        waiting.set_function(queues.open.total)
+        self.open_calls = Gauge(
+            "paddock_open_engine_calls",
+            "Calls under way.",
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+
+    def text(self) -> bytes:
+        if WORKERS_FOLDER not in os.environ:
+            return generate_latest(self.registry)
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
 
 
 class MetricsMiddleware:

@@ -63,7 +63,7 @@ async def _judge_candidate(gateway: Gateway, alias: Alias, candidate: str) -> No
 
 async def _with_champion(gateway: Gateway, ask: Ask[T]) -> T:
     """If the champion's server is down, the next model that could be champion answers."""
-    failure, ailing = None, gateway.outages.current()
+    failure, ailing = None, gateway.ailing()
     for candidate in sorted(await gateway.champions.get(), key=ailing.__contains__):
         try:
             return await ask(await gateway.deployed.get(candidate))
@@ -72,12 +72,11 @@ async def _with_champion(gateway: Gateway, ask: Ask[T]) -> T:
         except ReplyError as error:
             if error.is_refusal:
                 raise
-            gateway.outages.note(candidate)
+            gateway.outages.note(candidate, error)
             if isinstance(error, EngineTimeoutError):
                 raise
             failure = failure or error
     raise failure or PaddockError(
-        "There is no champion yet: no deployed model is eligible, has "
-        f"{gateway.settings.min_battles} battles, and meets any minimum safety score.",
+        f"There is no champion yet. {await asyncio.to_thread(gateway.board.why_no_champion)}",
         "Name a model by its id, or by an alias that an admin has set with `paddock promote`.",
     )

@@ -1,11 +1,14 @@
 """What one copy of the gateway holds. All of it can be rebuilt from the ledger."""
 
+import contextlib
+import time
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Request
 
 from paddock.arena.matchmaking import Matchmaker
-from paddock.errors import ConflictError, PermanentError
+from paddock.errors import ConflictError, NotFoundError, PermanentError, ReplyError
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.gateway.airflow_watch import AirflowWatch
 from paddock.gateway.board import Board
@@ -14,12 +17,13 @@ from paddock.gateway.failure_rates import FailureRates
 from paddock.gateway.limits import Outages, Queues, RateLimit
 from paddock.gateway.meter import TokenMeter
 from paddock.gateway.metrics import Metrics
+from paddock.gateway.watchdog import Watchdog
 from paddock.ledger.database import LedgerUnavailableError
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.services import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
-from paddock.responders.hosted import Responders
+from paddock.responders.opening import Responders
 from paddock.responders.responder import Responder
 from paddock.settings import Settings
 
@@ -38,13 +42,15 @@ class Gateway:
         self.client = EngineClient(settings.request_timeout)
         self.rate_limit = RateLimit(settings.rate_limit)
         self.queues = Queues(settings.max_queue)
-        self.metrics = Metrics(self.queues)
+        self.metrics = Metrics()
         self.meter = TokenMeter(self.ledger, self.metrics)
         self.failure_rates = FailureRates()
         self.aliases = BriefCache(
             lambda _: {each.name: each for each in self.ledger.aliases.all()}, ROUTING_SECONDS
         )
-        self.responders = Responders(self.ledger, settings)
+        self.responders = Responders(self.ledger, settings, self.calling)
+        self.watchdog = Watchdog(self.client)
+        self.sessions = BriefCache(self._identify_session, ROUTING_SECONDS)
         self.callers = BriefCache(self._identify, ROUTING_SECONDS)
         self.deployed = BriefCache(self._open_deployed, ROUTING_SECONDS)
         self.being_profiled = BriefCache(
@@ -56,7 +62,40 @@ class Gateway:
         self.outages = Outages()
         self.board = Board(self.ledger, settings)
         self.matchmaker = BriefCache(lambda _: Matchmaker(self.board.judgement()), ROUTING_SECONDS)
+        self.awaiting_safety = BriefCache(lambda _: self.board.awaiting_safety(), ROUTING_SECONDS)
         self.champions = BriefCache(lambda _: self.board.champions(), ROUTING_SECONDS)
+
+    @contextlib.asynccontextmanager
+    async def calling(self, model: Responder) -> AsyncIterator[None]:
+        """Ask a model within this, so that the call takes its turn, is watched, and is counted."""
+        submission, metrics = model.submission, self.metrics
+        with self.queues.place(submission.id), metrics.open_calls.track_inprogress():
+            if profiled := (await self.being_profiled.get()).get(
+                submission.service_reference or ""
+            ):
+                await self.interruptions.get(profiled)
+            start = time.perf_counter()
+            try:
+                async with self.watchdog.watching(submission), self.queues.turn(submission):
+                    yield
+            except ReplyError as error:
+                metrics.engine_calls.labels(submission.id, "error").inc()
+                self.failure_rates.note(submission.id, has_failed=not error.is_refusal)
+                raise
+            metrics.engine_calls.labels(submission.id, "ok").inc()
+            metrics.engine_seconds.labels(submission.id).observe(time.perf_counter() - start)
+            self.failure_rates.note(submission.id, has_failed=False)
+            self.outages.end(submission.id)
+
+    def ailing(self) -> set[str]:
+        """The models that others should stand in for just now."""
+        return self.outages.current() | self.watchdog.frozen()
+
+    def _identify_session(self, key: str) -> Caller:
+        caller = self.ledger.tokens.identify_session(key)
+        if caller and not caller.has_expired:
+            return caller
+        raise UnauthorizedError("Your sign-in has run out.", "Sign in again.")
 
     def _ledger_answers(self, _: str) -> bool:
         try:
@@ -73,7 +112,12 @@ class Gateway:
         raise UnauthorizedError(f"The token {fault}.", "Ask an admin for a new one.")
 
     def _open_deployed(self, submission_id: str) -> Responder:
-        submission = self.ledger.submissions.get(submission_id)
+        try:
+            submission = self.ledger.submissions.get(submission_id)
+        except NotFoundError as error:
+            raise NotFoundError(
+                error.message, "`GET /v1/models` lists those that answer."
+            ) from None
         if submission.status != "deployed":
             raise ConflictError(f"{submission_id} is {submission.status}, not deployed.")
         return self.responders.open(submission)

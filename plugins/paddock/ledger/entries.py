@@ -1,4 +1,4 @@
-"""The service, the reports and the aliases that are read along with a submission."""
+"""The service, the reports, the aliases and the blends that are read along with a submission."""
 
 import time
 from collections import defaultdict
@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 from sqlalchemy import ColumnElement, Connection, select
 
-from paddock.ledger.schema import aliases, reports, services, submissions
+from paddock.ledger.schema import aliases, blend_members, reports, services, submissions
 
 Json = dict[str, Any]
 # A closed service takes no more submissions. The row of one that is gone tells the sweep that a
@@ -71,6 +71,19 @@ class Alias(BaseModel, frozen=True):
 def read_aliases(connection: Connection) -> list[Alias]:
     rows = connection.execute(select(aliases).order_by(aliases.c.name)).mappings()
     return list(map(Alias.model_validate, rows))
+
+
+def read_blends(connection: Connection) -> dict[str, list[str]]:
+    """The pending and deployed blends of each member."""
+    query = (
+        select(blend_members)
+        .join(submissions, submissions.c.id == blend_members.c.blend_id)
+        .where(submissions.c.status.in_(("pending", "deployed")))
+    )
+    found = defaultdict(list)
+    for row in connection.execute(query.order_by(blend_members.c.blend_id)):
+        found[row.member_id].append(row.blend_id)
+    return found
 
 
 def read_services(connection: Connection, *conditions: ColumnElement[bool]) -> list[ServiceEntry]:

@@ -41,6 +41,7 @@ class Record(BaseModel, protected_namespaces=()):
     request: Json
     pinned: bool
     aliases: list[str]
+    blends: list[str]
     tags: dict[str, str]
     usage: TokenUsage = TokenUsage()
     run_id: str
@@ -101,6 +102,12 @@ def build_record(
         "timestamp": iso_time(submission.status_at),
         "us_pacific_date": day.isoformat(),
         "is_internal_developer": submission.developer_uid in settings.internal_developers,
+        "submission_type": "blend"
+        if request["blend"]
+        else "endpoint"
+        if request["endpoint"]
+        else "basic",
+        "ranking_group": "blended" if request["blend"] else "single",
         "model_name": name,
         "display_name": name,
         "language_model": submission.model_repo,

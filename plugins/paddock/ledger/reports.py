@@ -8,7 +8,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, or_, select, update
 
 from paddock.ledger.database import Database
-from paddock.ledger.schema import reports, submissions
+from paddock.ledger.entries import read_blends
+from paddock.ledger.schema import blend_members, reports, submissions
 from paddock.ledger.state import Change, Json, changing, fetch
 
 # The checks on a service that keep each one from starting there. The others start at once.
@@ -33,8 +34,16 @@ def _row(submission_id: str, name: str) -> tuple[ColumnElement[bool], ...]:
 
 
 def _running_beside(connection: Connection, submission_id: str) -> list[CheckRun]:
-    service = fetch(connection, submission_id).service
-    ids = service.holders if service else []
+    own = fetch(connection, submission_id)
+    members = (
+        [fetch(connection, name) for name in own.request.blend.weights]
+        if own.request.blend
+        else [own]
+    )
+    ids = {name for each in members if each.service for name in each.service.holders}
+    ids |= {
+        blend for name, blends in read_blends(connection).items() if name in ids for blend in blends
+    }
     query = select(*reports.c["submission_id", "name", "run_id"]).where(
         or_(reports.c.submission_id == submission_id, reports.c.submission_id.in_(ids)),
         reports.c.held_until > time.time(),
@@ -69,14 +78,18 @@ class Reports:
             self.write(change, name, result, passed=passed)
 
     def being_profiled(self) -> dict[str, str]:
-        """The submission, by the name of its service."""
-        query = (
-            select(submissions.c.service_reference, submissions.c.id)
-            .join(reports)
-            .where(reports.c.name == "profile", reports.c.held_until > time.time())
+        """The submission, by the name of each service that it loads."""
+        running = (reports.c.name == "profile", reports.c.held_until > time.time())
+        service, profiled = submissions.c.service_reference, reports.c.submission_id
+        own = select(service, profiled).join(reports).where(*running, service.is_not(None))
+        of_members = (
+            select(service, profiled)
+            .join(blend_members, blend_members.c.member_id == submissions.c.id)
+            .join(reports, profiled == blend_members.c.blend_id)
+            .where(*running, service.is_not(None))
         )
         with self.database.read() as connection:
-            return dict(connection.execute(query).all())
+            return dict(connection.execute(own.union(of_members)).all())
 
     def interrupt_profile(self, submission_id: str) -> None:
         """Live traffic needs this model's service, so its profile has to step aside."""

@@ -8,11 +8,11 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, or_, select, update
 
-from paddock.errors import ConflictError, PermanentError, summary_of
+from paddock.errors import ConflictError, NotFoundError, PermanentError, summary_of
 from paddock.ledger.database import Database
 from paddock.ledger.logs import append_line
 from paddock.ledger.reports import Reports
-from paddock.ledger.schema import runs, submissions
+from paddock.ledger.schema import blend_members, runs, submissions
 from paddock.ledger.state import (
     LIVE,
     QUEUED,
@@ -28,6 +28,7 @@ from paddock.ledger.state import (
 from paddock.redaction import redact
 from paddock.submission import names
 from paddock.submission.request import Request
+from paddock.submission.schema import FieldError
 
 
 class OwnershipLostError(PermanentError):
@@ -71,7 +72,22 @@ def _record(connection: Connection, submission: Submission) -> Run:
     return Run(submission.run_id, submission.id, submission.attempt, is_new=True)
 
 
+def _lock_members(connection: Connection, request: Request) -> list[str]:
+    """Once a member is inactive no blend can take it, so its service can be given up safely."""
+    ids = sorted(request.blend.weights) if request.blend else []
+    for name in ids:
+        try:
+            member = fetch(connection, name, lock=True)
+        except NotFoundError:
+            raise FieldError({"blend": f"there is no submission {name}"}) from None
+        if member.request.blend or member.status != "deployed":
+            state = "a blend itself" if member.request.blend else f"{member.status}, not deployed"
+            raise FieldError({"blend": f"its member {name} is {state}"})
+    return ids
+
+
 def _deploy_again(change: Change, run_id: str, reason: str) -> Run:
+    _lock_members(change.connection, change.submission.request)
     attempt = change.submission.attempt + 1
     change.move("pending", reason, run_id=run_id, attempt=attempt, stage_seconds={}, error=None)
     return _record(change.connection, change.submission)
@@ -92,13 +108,16 @@ def _next_names(connection: Connection, model_repo: str) -> Json:
             return {"id": submission_id, "service_name": service, "version": version}
 
 
-def _check_quota(connection: Connection, developer: str, max_live: int | None) -> None:
+def _check_quota(
+    connection: Connection, developer: str, max_live: int | None, more: int = 1
+) -> None:
     live = select(func.count()).where(
         submissions.c.developer_uid == developer, submissions.c.status.in_(LIVE)
     )
-    if max_live is not None and connection.execute(live).scalar_one() >= max_live:
+    if max_live is not None and (room := max_live - connection.execute(live).scalar_one()) < more:
+        state = f"has room for {room}, not {more}, under" if room > 0 else "has reached"
         raise QuotaError(
-            f"{developer} has reached the limit of {max_live} pending or deployed submissions.",
+            f"{developer} {state} the limit of {max_live} pending or deployed submissions.",
             "Deactivate one, or ask an admin to raise PADDOCK_MAX_LIVE_SUBMISSIONS.",
         )
 
@@ -111,13 +130,20 @@ class Runs:
         with self.database.read() as connection:
             return _find(connection, run_id)
 
-    def register(self, run_id: str, request: Request, max_live: int | None = None) -> Run:
+    def require_room(self, developer: str, max_live: int | None, count: int) -> None:
+        with self.database.read() as connection:
+            _check_quota(connection, developer, max_live, count)
+
+    def register(
+        self, run_id: str, request: Request, max_live: int | None = None, by: str | None = None
+    ) -> Run:
         """Make the next version of the repo, unless this run has already done so."""
         assert request.developer_uid is not None
         with self.database.write(exclusive=True) as connection:
             if run := _find(connection, run_id):
                 return run
             _check_quota(connection, request.developer_uid, max_live)
+            members = _lock_members(connection, request)
             identity, now = _next_names(connection, request.model_repo), time.time()
             connection.execute(
                 insert(submissions).values(
@@ -136,8 +162,12 @@ class Runs:
                     gpus=0,
                 )
             )
+            for member in members:
+                connection.execute(
+                    insert(blend_members).values(member_id=member, blend_id=identity["id"])
+                )
             change = Change(connection, fetch(connection, identity["id"]))
-            change.announce(f"submission by {request.developer_uid}")
+            change.announce(f"submission by {by or request.developer_uid}")
             run = _record(connection, change.submission)
         change.log(self.database.webhook)
         return run

@@ -146,6 +146,30 @@ tokens = Table(
     Column("expires_at", Double),
 )
 
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("token_digest", Text, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+blend_members = Table(
+    "blend_members",
+    metadata,
+    Column("member_id", ForeignKey(submissions.c.id), primary_key=True),
+    Column("blend_id", ForeignKey(submissions.c.id), primary_key=True),
+)
+
+# `day` counts from 1970, in UTC.
+endpoint_days = Table(
+    "endpoint_days",
+    metadata,
+    Column("endpoint", Text, primary_key=True),
+    Column("day", Integer, primary_key=True),
+    Column("requests", BigInteger, nullable=False),
+)
+
 aliases = Table(
     "aliases",
     metadata,

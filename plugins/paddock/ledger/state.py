@@ -13,7 +13,14 @@ from sqlalchemy import Connection, Select, insert, select, update
 
 from paddock.errors import ConflictError, NotFoundError
 from paddock.ledger.database import Database
-from paddock.ledger.entries import Report, ServiceEntry, read_aliases, read_reports, read_services
+from paddock.ledger.entries import (
+    Report,
+    ServiceEntry,
+    read_aliases,
+    read_blends,
+    read_reports,
+    read_services,
+)
 from paddock.ledger.logs import append_line
 from paddock.ledger.schema import events, services, submissions
 from paddock.ledger.webhook import Webhook
@@ -86,6 +93,13 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     # latter has the time until which it must stay deployed for that.
     aliases: list[str]
     rollback_of: dict[str, float]
+    # The pending and deployed blends that it is a member of. For them it keeps its service.
+    blends: list[str]
+
+    @property
+    def is_served(self) -> bool:
+        """It should answer just now: to callers, or at least to a blend."""
+        return self.status == "deployed" or (self.status == "inactive" and bool(self.blends))
 
     @property
     def waiting_for(self) -> str | None:
@@ -126,7 +140,7 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
 
     @property
     def keeps_its_weights(self) -> bool:
-        return self.is_spared or bool(self.rollback_of)
+        return self.is_spared or bool(self.rollback_of or self.blends)
 
     def result_of(self, check: str) -> Json | None:
         return self.reports[check].result if check in self.reports else None
@@ -138,12 +152,13 @@ def read_submissions(connection: Connection, query: Select[Any]) -> list[Submiss
     found = read_services(connection, services.c.name.in_(names)) if names else []
     held = {service.name: service for service in found}
     reports = read_reports(connection, [row.id for row in rows])
-    aliases = read_aliases(connection)
+    aliases, blends = read_aliases(connection), read_blends(connection)
     return [
         Submission(
             **row,
             service=held.get(row.service_reference),
             reports=reports[row.id],
+            blends=blends[row.id],
             aliases=[
                 each.name for each in aliases if row.id in (each.submission_id, each.candidate)
             ],

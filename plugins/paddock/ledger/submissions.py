@@ -104,6 +104,11 @@ class Submissions:
         found = {each.id: each for each in self.where(submissions.c.id.in_(submission_ids))}
         return [found[name] for name in submission_ids]
 
+    def with_running_service(self) -> list[Submission]:
+        """Those whose server should answer just now."""
+        found = self.where(submissions.c.service_reference.is_not(None))
+        return [each for each in found if each.is_served]
+
     def summaries(self, status: Status | None = None) -> list[Summary]:
         query = select(*submissions.c[Summary._fields]).where(*_having(status))
         with self.database.read() as connection:
@@ -117,6 +122,13 @@ class Submissions:
             count = select(func.count()).select_from(submissions).where(*conditions)
             total = connection.execute(count).scalar_one()
         return self.where(*conditions, limit=limit, offset=offset), total
+
+    def count_failures(self, since: float) -> int:
+        query = select(func.count()).where(
+            events.c.kind == "status", events.c.status == "failed", events.c.time > since
+        )
+        with self.database.read() as connection:
+            return connection.execute(query).scalar_one()
 
     def events(self, submission_ids: Collection[str]) -> dict[str, list[Event]]:
         query = select(events).where(events.c.submission_id.in_(submission_ids))
@@ -192,6 +204,11 @@ class Submissions:
         with changing(self.database, submission_id) as change:
             current = change.submission
             _require_unclaimed(current)
+            if current.blends:
+                raise ConflictError(
+                    f"{current.id} cannot be torn down: the blend {current.blends[0]} uses it.",
+                    "Deactivate that blend first.",
+                )
             if current.status == "pending":
                 error = {"stage": current.stage, "message": f"Cancelled by {reason}.", "hint": None}
                 change.move("failed", reason, error=current.error or error)

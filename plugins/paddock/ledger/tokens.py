@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass
 from typing import Literal, get_args
 
-from sqlalchemy import ColumnElement, Connection, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from paddock.errors import ConflictError, InputError, NotFoundError
 from paddock.ledger.database import Database
-from paddock.ledger.schema import tokens
+from paddock.ledger.schema import sessions, tokens
 from paddock.ledger.state import iso_time
 
 Role = Literal["viewer", "app", "developer", "admin"]
@@ -87,6 +87,25 @@ class Tokens:
         """It may have expired."""
         with self.database.read() as connection:
             return next(iter(_callers(connection, tokens.c.digest == _digest(token))), None)
+
+    def open_session(self, token: str, seconds: float) -> str:
+        """A key that stands for the token in one browser, and ends with the token at the latest."""
+        key, now = secrets.token_urlsafe(32), time.time()
+        row = {"digest": _digest(key), "token_digest": _digest(token), "expires_at": now + seconds}
+        with self.database.write() as connection:
+            connection.execute(delete(sessions).where(sessions.c.expires_at < now))
+            connection.execute(insert(sessions).values(row))
+        return key
+
+    def identify_session(self, key: str) -> Caller | None:
+        is_open = (sessions.c.digest == _digest(key), sessions.c.expires_at > time.time())
+        of_session = tokens.c.digest.in_(select(sessions.c.token_digest).where(*is_open))
+        with self.database.read() as connection:
+            return next(iter(_callers(connection, of_session)), None)
+
+    def end_session(self, key: str) -> None:
+        with self.database.write() as connection:
+            connection.execute(delete(sessions).where(sessions.c.digest == _digest(key)))
 
     def all(self) -> list[Caller]:
         with self.database.read() as connection:

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from sqlalchemy import select
 
 from paddock.ledger.database import Database
-from paddock.ledger.schema import usage
+from paddock.ledger.schema import endpoint_days, usage
 
 
 class TokenCount(BaseModel):
@@ -49,6 +49,17 @@ class Usage:
                 ),
                 rows,
             )
+
+    def count_request(self, endpoint: str, day: int) -> int:
+        """The number of this request among those that the endpoint gets on that day."""
+        statement = self.database.upsert(endpoint_days).values(
+            endpoint=endpoint, day=day, requests=1
+        )
+        counted = statement.on_conflict_do_update(
+            index_elements=["endpoint", "day"], set_={"requests": endpoint_days.c.requests + 1}
+        )
+        with self.database.write() as connection:
+            return int(connection.execute(counted.returning(endpoint_days.c.requests)).scalar_one())
 
     def of(self, submission_ids: Collection[str]) -> dict[str, TokenUsage]:
         found: dict[str, TokenUsage] = defaultdict(TokenUsage)

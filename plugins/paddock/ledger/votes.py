@@ -1,10 +1,11 @@
 """Read votes one by one: a batch's with their reasons, and those whose text has been kept."""
 
 import time
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, or_, select
+from sqlalchemy import ColumnElement, and_, func, or_, select
 
 from paddock.ledger.database import Database
 from paddock.ledger.schema import batches, battles, players
@@ -80,6 +81,23 @@ class Votes:
         )
         is_own = and_(~batches.c.public, batches.c.voter == reader)
         return self._read(page, page.has_text, lost, or_(_COUNTS, is_own))
+
+    def between(self, first: str, second: str) -> dict[str, Counter[str]]:
+        """By category, how often each of the two has won, and `tie`. Only votes that count."""
+        names = (first, second)
+        query = (
+            select(battles.c.category, _A.c.name, _B.c.name, battles.c.winner, func.count())
+            .join(batches, batches.c.id == battles.c.batch)
+            .join(_A, _A.c.id == battles.c.a)
+            .join(_B, _B.c.id == battles.c.b)
+            .where(_A.c.name.in_(names), _B.c.name.in_(names), _COUNTS)
+            .group_by(battles.c.category, _A.c.name, _B.c.name, battles.c.winner)
+        )
+        found: dict[str, Counter[str]] = defaultdict(Counter)
+        with self.database.read() as connection:
+            for category, a, b, winner, count in connection.execute(query):
+                found[category or "uncategorized"][{"a": a, "b": b}.get(winner, "tie")] += count
+        return found
 
     def preferences(self, source: str | None, page: VotePage) -> list[CastVote]:
         """Those that count, and have a winner."""

@@ -44,13 +44,17 @@ def observe(installation: Installation, submission: Submission) -> Observation:
     return seen
 
 
+def _needs_it(holder: Submission) -> bool:
+    return holder.status in LIVE or bool(holder.blends)
+
+
 def _add_adapter(installation: Installation, holder: Submission) -> None:
-    if not (holder.adapter_name and holder.adapter_reference and holder.status in LIVE):
+    if not (holder.adapter_name and holder.adapter_reference and _needs_it(holder)):
         return
     platform, service = installation.platform, definition_of(holder)
     platform.add_adapter(service, holder.adapter_name, holder.adapter_reference)
     now = installation.ledger.submissions.get(holder.id)
-    if now.status not in LIVE or now.service_attempt != holder.service_attempt:
+    if not _needs_it(now) or now.service_attempt != holder.service_attempt:
         # Its teardown may have looked for the adapter before it was there.
         platform.remove_adapter(service, holder.adapter_name)
 
@@ -121,6 +125,9 @@ def leave(installation: Installation, submission: Submission) -> None:
     ledger, platform = installation.ledger, installation.platform
     held, attempt = submission.service, submission.service_attempt
     if held is None or attempt is None or held.state == "gone":
+        return
+    if submission.blends:
+        logger.info("%s is kept for the blend %s", held.name, ", ".join(submission.blends))
         return
     timeout = installation.settings.request_timeout
     if submission.adapter_name:

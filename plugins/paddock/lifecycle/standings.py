@@ -84,6 +84,8 @@ class Standings:
                 eligible=eligibility.reason(each) is None,
                 pinned=each.is_spared,
                 hours=(now - each.status_at) / 3600,
+                is_baseline=each.request.endpoint is not None,
+                weights=each.adapter_reference or each.artifact_reference,
             )
             for each in deployed
         ]

@@ -1,10 +1,11 @@
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from paddock.submission.schema import Document
 
 Name = Annotated[str, Field(max_length=200)]
+MAX_MESSAGES = 4096
 _BOT_ROLES = ("bot", "assistant")
 
 
@@ -16,21 +17,12 @@ class Message(BaseModel):
     message: str
 
 
-class ChatMessage(BaseModel):
-    """A message in OpenAI's protocol."""
+class Turn(Message):
+    """A message that is more than a user's or the bot's words: a system's, a call, or a result."""
 
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str
-    name: Name | None = None
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _join_parts(cls, content: object) -> object:
-        if not isinstance(content, list):
-            return "" if content is None else content
-        if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
-            raise ValueError("only text is supported")
-        return "\n".join(part["text"] for part in content)
+    role: Literal["system", "assistant", "tool"]
+    # As chat templates take them: `tool_calls`, `tool_call_id`, `name`.
+    more: dict[str, Any] = {}
 
 
 class Conversation(Document):
@@ -38,37 +30,35 @@ class Conversation(Document):
     prompt: str = ""
     bot_name: Name = "Bot"
     user_name: Name = "User"
-    chat_history: list[Message] = Field(default_factory=list)
+    chat_history: list[Message] = Field(default_factory=list, max_length=MAX_MESSAGES)
 
     @classmethod
-    def of_messages(cls, messages: list[ChatMessage]) -> Self:
-        names = {each.role: each.name for each in messages if each.name}
-        system = [each.content for each in messages if each.role in ("system", "developer")]
-        # No bot's name is empty, so that sender can never be taken for the bot's.
-        history = [
-            Message(sender="bot" if each.role == "assistant" else "", message=each.content)
-            for each in messages
-            if each.role in ("user", "assistant")
-        ]
-        return cls.parse(
-            {
-                "memory": "\n\n".join(system),
-                "bot_name": names.get("assistant"),
-                "user_name": names.get("user"),
-                "chat_history": history,
-            }
-        )
+    def _advise(cls, unknown: str) -> str:
+        if unknown == "messages":
+            return "OpenAI's `messages` go to /v1/chat/completions, and this takes `chat_history`"
+        return super()._advise(unknown)
+
+    def after(self, system_prompt: str | None) -> Self:
+        if not system_prompt:
+            return self
+        memory = "\n\n".join(filter(None, [system_prompt, self.memory]))
+        return self.model_copy(update={"memory": memory})
 
     def as_messages(self) -> list[dict[str, str]]:
         """In OpenAI's form, with the memory and the scene as one system message."""
         turns = [("system", self.system_message)] if self.system_message else []
-        turns += [("assistant" if self.is_bot(m) else "user", m.message) for m in self.chat_history]
+        turns += [(self.role_of(message), message.message) for message in self.chat_history]
         return [{"role": role, "content": content} for role, content in turns]
 
     @property
     def last_user_message(self) -> str:
         said = (turn.message for turn in reversed(self.chat_history) if not self.is_bot(turn))
         return next(said, "")
+
+    def role_of(self, message: Message) -> str:
+        if isinstance(message, Turn):
+            return message.role
+        return "assistant" if self.is_bot(message) else "user"
 
     def is_bot(self, message: Message) -> bool:
         sender = message.sender

@@ -10,7 +10,8 @@ from pydantic import Field
 
 from paddock.errors import InputError
 from paddock.files import read_text
-from paddock.prompts.conversation import ChatMessage, Conversation, Message
+from paddock.prompts.chat import Chat, ChatMessage
+from paddock.prompts.conversation import Conversation, Message
 from paddock.submission.documents import parse_documents, parse_literal
 from paddock.submission.request import Label
 from paddock.submission.schema import Document, FieldError
@@ -141,7 +142,7 @@ def _example(document: Any, ignored: set[str]) -> Example:
             expected = wanted if expected is None else expected
         if not any(message.role == "user" for message in messages):
             raise FieldError({"messages": "none is the user's, so there is nothing to answer"})
-        read = Conversation.of_messages(messages)
+        read = Chat.of(messages).plain()
         memory = "\n\n".join(str(text) for text in (fields.get("memory"), read.memory) if text)
         fields = read.model_dump() | fields | {"memory": memory}
     if not isinstance(expected, str | None):

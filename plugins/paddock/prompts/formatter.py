@@ -1,9 +1,11 @@
 """Turn a conversation into the token ids that a model sees, within the input budget."""
 
+import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from paddock.prompts.chat import Chat
 from paddock.prompts.conversation import Conversation, Message
 from paddock.prompts.layouts import (
     CHATML,
@@ -12,6 +14,7 @@ from paddock.prompts.layouts import (
     PromptLayout,
     TranscriptLayout,
 )
+from paddock.prompts.sandbox import TemplateRefusedError
 from paddock.prompts.thinking import ThinkingMarks
 from paddock.prompts.tokenizer import ChatTokenizer
 from paddock.submission.request import Request
@@ -29,6 +32,9 @@ class Prompt:
     ids: list[int]
     # If it leaves the model thinking: the marks that would end that.
     awaited_marks: tuple[str, ...] = ()
+    was_cut: bool = False
+    # What the model's format has no place for.
+    ignored: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -78,14 +84,34 @@ class Formatter:
         )
 
     def format(self, conversation: Conversation) -> Prompt:
+        if not (isinstance(conversation, Chat) and (conversation.tools or conversation.roles)):
+            return self._fit(conversation)
+        layout, tools = self._layout, json.dumps(conversation.tools)
+        # Tools that are merely offered must not push the conversation out.
+        has_room = (
+            len(tools) <= self._reach and 2 * len(self.tokenizer.encode(tools)) <= self._budget
+        )
+        chat = conversation if layout.keeps_late_system else conversation.with_system_first()
+        if not (layout.takes_tools and (has_room or chat.must_call)):
+            chat = chat.with_tools_as_text()
+        try:
+            prompt = self._fit(chat)
+        except TemplateRefusedError:
+            prompt = self._fit(chat := chat.with_system_first().with_tools_as_text())
+        ignored = {
+            "tools": conversation.tools and not (chat.tools or chat.must_call),
+            "system_position": "system" in conversation.roles - chat.roles,
+        }
+        return replace(prompt, ignored=tuple(name for name, is_so in ignored.items() if is_so))
+
+    def _fit(self, conversation: Conversation) -> Prompt:
         if isinstance(self._layout, ChatTemplateLayout):
             conversation = conversation.introduced()
-        if self._system_prompt:
-            memory = "\n\n".join(filter(None, [self._system_prompt, conversation.memory]))
-            conversation = _replace(conversation, memory=memory)
+        conversation = conversation.after(self._system_prompt)
         size = len(conversation.memory) + len(conversation.prompt)
         size += sum(len(message.message) + 4 for message in conversation.chat_history)
-        if size <= 5 * self._budget and (prompt := self._try(conversation)):
+        is_short = size <= 5 * self._budget
+        if is_short and (prompt := self._try(conversation)):
             return prompt
         costs = self._message_costs(conversation.chat_history)
         prompt = self._fit_history(self._fit_head(conversation, costs), costs)
@@ -94,7 +120,9 @@ class Formatter:
         if prompt is None:
             reason = f"{self._budget} tokens do not hold the formatter's templates and one message"
             raise FieldError({"generation_params.max_input_tokens": reason}, "Raise it.")
-        return prompt
+        # Some long texts take so few tokens that all has been kept.
+        is_whole = not is_short and size <= 2 * len(prompt.text) and self._try(conversation)
+        return replace(prompt, was_cut=not is_whole)
 
     def _count(self, conversation: Conversation) -> int:
         marked = self._layout.render(conversation)

@@ -1,10 +1,11 @@
 """Lay a whole conversation out as marked text, by a formatter object or by a chat template."""
 
 import contextlib
-from functools import cache, lru_cache
-from typing import Protocol
+from functools import cache, cached_property, lru_cache
+from typing import Any, Protocol
 
-from paddock.prompts.conversation import Conversation
+from paddock.prompts.chat import Chat, Json
+from paddock.prompts.conversation import Conversation, Turn
 from paddock.prompts.sandbox import SandboxedTemplate, TemplateRefusedError
 from paddock.prompts.thinking import holds_tag, switches_off
 from paddock.prompts.tokenizer import ChatTokenizer
@@ -27,9 +28,17 @@ class PromptLayout(Protocol):
 
     def render(self, conversation: Conversation) -> str: ...
 
+    @property
+    def takes_tools(self) -> bool: ...
+
+    @property
+    def keeps_late_system(self) -> bool:
+        """Whether a system message can stand in the middle of a chat."""
+
 
 class TranscriptLayout:
     add_start = True
+    takes_tools = keeps_late_system = False
 
     def __init__(self, templates: Templates, tokenizer: ChatTokenizer) -> None:
         def mark(template: str) -> list[Piece]:
@@ -81,12 +90,48 @@ class ChatTemplateLayout:
         shield, system = self._tokenizer.shield, conversation.system_message
         turns = [{"role": "system", "content": shield(system)}] if system else []
         for message in conversation.chat_history:
-            role = "assistant" if conversation.is_bot(message) else "user"
-            turns.append({"role": role, "content": shield(message.message)})
+            turn = {"role": conversation.role_of(message), "content": shield(message.message)}
+            turns.append(turn | self._shielded(message.more) if isinstance(message, Turn) else turn)
+        if isinstance(conversation, Chat) and (conversation.tools or conversation.roles):
+            tools = self._shielded(conversation.tools)
+            return self._tokenizer.mark(self._as_they_are(turns, tools))
         # Whether a template keeps the system message depends on who speaks first and last.
         ends = [turn["role"] for turn in (*turns[1:2], *turns[2:][-1:])]
         shapes = self._shapes_for(*ends) if system else SHAPES
         return self._tokenizer.mark(self._render(turns, shapes, self._wants_parts))
+
+    def _shielded(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._shielded(key): self._shielded(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self._shielded, value))
+        return self._tokenizer.shield(value) if isinstance(value, str) else value
+
+    def _as_they_are(self, turns: Turns, tools: list[Json]) -> str:
+        messages = as_parts(turns) if self._wants_parts else turns
+        return self._template.render(
+            messages=messages, **self._variables | {"tools": tools or None}
+        )
+
+    @cached_property
+    def takes_tools(self) -> bool:
+        parameters = {"type": "object", "properties": {}}
+        function = {"name": "probe_tool", "description": "", "parameters": parameters}
+        with contextlib.suppress(TemplateRefusedError):
+            tools = [{"type": "function", "function": function}]
+            return "probe_tool" in self._as_they_are([{"role": "user", "content": "a"}], tools)
+        return False
+
+    @cached_property
+    def keeps_late_system(self) -> bool:
+        turns = [
+            {"role": r, "content": _PROBES[r]} for r in ("user", "assistant", "system", "user")
+        ]
+        with contextlib.suppress(TemplateRefusedError):
+            return (
+                _PROBES["system"] in self._as_they_are(turns, []).partition(_PROBES["assistant"])[2]
+            )
+        return False
 
     def _render(self, turns: Turns, shapes: list[TurnShape], in_parts: bool) -> str:
         """In the first of `shapes` that the template takes."""

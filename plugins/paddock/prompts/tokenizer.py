@@ -5,9 +5,11 @@ Unicode noncharacters, which `mark` puts into trusted text and `clean` keeps out
 The whole prompt is still encoded in one piece, so its ids are those the model was trained on.
 """
 
+import itertools
 import json
 import re
 import zlib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,6 +26,7 @@ _PRIVATE = re.compile(f"[{_OPEN}-{_ANGLE}]")
 _ALIAS = re.compile(f"{_OPEN}(\\d+){_CLOSE}")
 # Many fine-tunes add `<|im_start|>` or `[INST]` without flagging it as special.
 _MARKUP = re.compile(r"<.+>|\[.+\]")
+_REMEMBERED_TURNS, _LONGEST_REMEMBERED = 2048, 3000
 
 
 class TokenizerDefinition(BaseModel):
@@ -151,6 +154,11 @@ class ChatTokenizer:
         self._forbidden = set(control) - {unknown}
         longest_first = sorted(self.control_ids, key=len, reverse=True)
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        # The tokenizer itself splits at a control token, so each turn can be encoded alone, and
+        # only once for all of a conversation's requests. Some tokens eat the space before them.
+        eaters = "|".join(f"{token_id}{_CLOSE}" for token_id, t in control.items() if t.lstrip)
+        self._turns = re.compile(f"(?={_OPEN}(?!{eaters or '(?!)'}))")
+        self._remembered = lru_cache(_REMEMBERED_TURNS)(self._encode)
         self._first_characters = {token[0] for token in self.control_ids}
 
     def _find_start(self, definition: TokenizerDefinition) -> list[int]:
@@ -180,11 +188,14 @@ class ChatTokenizer:
         return _ALIAS.sub(lambda match: self._spelling.get(int(match[1]), ""), marked)
 
     def encode(self, marked: str, *, add_start: bool = False) -> list[int]:
-        ids = self._encode(marked)
+        ids = list(itertools.chain.from_iterable(map(self._encode_turn, self._turns.split(marked))))
         if not self._forbidden.isdisjoint(ids):
             ids = [part for token_id in ids for part in self._as_text(token_id)]
         ids = list(map(self._real_id.get, ids, ids))
         return self._start + ids if add_start and ids[:1] != self._start[:1] else ids
+
+    def _encode_turn(self, text: str) -> list[int]:
+        return self._remembered(text) if len(text) <= _LONGEST_REMEMBERED else self._encode(text)
 
     def _encode(self, text: str) -> list[int]:
         ids: list[int] = self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids
@@ -195,6 +206,10 @@ class ChatTokenizer:
         if token_id not in self._forbidden:
             return [token_id]
         return [part for character in self._spelling[token_id] for part in self._encode(character)]
+
+    def decode(self, ids: list[int]) -> str:
+        known = [token for token in ids if token < 2**32]
+        return str(self._tokenizer.decode(known, skip_special_tokens=False))
 
     def token_starts(self, text: str) -> list[int]:
         """Where each token of users' text begins: the places to cut it."""

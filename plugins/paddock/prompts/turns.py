@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-Turns = list[dict[str, str]]
+Turns = list[dict[str, Any]]
 TurnShape = Callable[[Turns], Turns]
 
 

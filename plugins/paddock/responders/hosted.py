@@ -4,25 +4,45 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 from paddock.errors import InputError, PaddockError, ReplyError
-from paddock.ledger import Ledger
 from paddock.ledger.state import Submission
 from paddock.platforms.service import Service
+from paddock.prompts.chat import Chat
 from paddock.prompts.conversation import Conversation
 from paddock.prompts.formatter import Formatter, Prompt
-from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.responders.answers import AnswerReader
 from paddock.responders.clients.client import EngineClient
-from paddock.responders.clients.protocol import Completion, Reply, Sampling, Target
+from paddock.responders.clients.protocol import Completion, Json, Reply, Sampling, Target
 from paddock.responders.responder import AS_SUBMITTED, Overrides, TextScore
-from paddock.responders.reward import LOGPROB, RewardModel, reward_model_name
-from paddock.settings import Settings
+from paddock.responders.reward import RewardModel, best_first
+from paddock.responders.tool_calls import CallHolder, call_schema, with_calls
 from paddock.submission.request import GenerationParams
+from paddock.submission.schema import FieldError
 
-# Up to here, formatting takes less time than handing it to a thread would.
-_INLINE_CHARACTERS = 4000
+# The engines that can hold a reply to a JSON schema.
+_CONSTRAINING = ("vllm", "llamacpp")
+
+
+@dataclass(frozen=True)
+class _Asking:
+    prompt: Prompt
+    sampling: Sampling
+    # Those that the model has been told of.
+    tools: list[Json]
+
+    @property
+    def outline(self) -> Completion:
+        """All that is known before the engine is asked."""
+        prompt = self.prompt
+        return Completion(
+            [],
+            prompt=prompt.text,
+            prompt_tokens=len(prompt.ids),
+            was_cut=prompt.was_cut,
+            ignored=prompt.ignored,
+            max_tokens=self.sampling.params.max_output_tokens,
+        )
 
 
 @dataclass(frozen=True)
@@ -36,23 +56,49 @@ class HostedResponder:
     def params(self) -> GenerationParams:
         return self.submission.request.generation_params
 
+    @property
+    def answerers(self) -> list[Submission]:
+        return [self.submission]
+
     def sampling(self, overrides: Overrides = AS_SUBMITTED, prompt_tokens: int = 0) -> Sampling:
         params = self.params
         if changes := dict(overrides.params):
             if wanted := changes.get("max_output_tokens"):
                 changes["max_output_tokens"] = min(wanted, params.context_tokens - prompt_tokens)
             params = params.model_copy(update=changes)
-        by_logprob = params.best_of > 1 and self.reward is None
+        count = max(params.best_of, overrides.n)
         stops = self.formatter.stops(list(overrides.stop_words))
-        return Sampling(params, stops, params.best_of, by_logprob, overrides.seed)
+        by_logprob = count > 1 and self.reward is None
+        return Sampling(params, stops, count, by_logprob, overrides.seed, overrides.ignore_eos)
 
     async def format(self, conversation: Conversation) -> Prompt:
-        size = len(conversation.memory) + len(conversation.prompt)
-        size += sum(len(message.message) + 20 for message in conversation.chat_history)
+        """On a thread, since a repo's template may run for a second."""
         with self._failing_as("its formatter", but=InputError):
-            if size <= _INLINE_CHARACTERS:
-                return self.formatter.format(conversation)
             return await asyncio.to_thread(self.formatter.format, conversation)
+
+    async def _plan(self, conversation: Conversation, overrides: Overrides) -> _Asking:
+        tools, schema, demand = [], overrides.schema, "response_format"
+        if isinstance(conversation, Chat):
+            tools = conversation.tools
+            if conversation.must_call:
+                schema, demand = call_schema(tools), "tool_choice"
+        if schema is not None and (engine := self.submission.request.engine) not in _CONSTRAINING:
+            reason = f"{self.submission.id} runs on {engine}, which cannot hold a reply to a schema"
+            raise FieldError({demand: reason}, f"These engines can: {', '.join(_CONSTRAINING)}.")
+        prompt = await self.format(conversation)
+        tools = [] if "tools" in prompt.ignored else tools
+        if (is_data := tools or schema is not None) and "max_output_tokens" not in overrides.params:
+            # Half a JSON document is of no use.
+            room = {"max_output_tokens": self.params.context_tokens}
+            overrides = replace(overrides, params={**overrides.params, **room})
+        sampling = self.sampling(overrides, len(prompt.ids))
+        if is_data:
+            stops = replace(sampling.stops, words=list(overrides.stop_words))
+            sampling = replace(sampling, stops=stops, schema=schema)
+        # A schema leaves no room to think.
+        return _Asking(
+            prompt if schema is None else replace(prompt, awaited_marks=()), sampling, tools
+        )
 
     @contextlib.contextmanager
     def _failing_as(self, part: str, but: type[Exception] = ReplyError) -> Iterator[None]:
@@ -69,9 +115,9 @@ class HostedResponder:
     async def answer(
         self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> Completion:
-        prompt = await self.format(conversation)
-        sampling = self.sampling(overrides, len(prompt.ids))
-        for sent, stop_words in _attempts(prompt, sampling):
+        asking = await self._plan(conversation, overrides)
+        prompt = asking.prompt
+        for sent, stop_words in _attempts(prompt, asking.sampling):
             completion = await client.complete(self.target, prompt.ids, sent)
             readers = [self._reader(prompt, stop_words) for _ in completion.replies]
             replies = [
@@ -80,29 +126,41 @@ class HostedResponder:
             ]
             if not any(reader.ended_before_answering for reader in readers):
                 break
-        ranked = await self._rank(conversation, replies)
+        with self._failing_as("its reward model"):
+            ranked = await best_first(self.reward, conversation, replies)
+        used = sum(map(self._count, ranked[: overrides.n])) if len(ranked) > overrides.n else None
         return replace(
-            completion, replies=ranked, prompt=prompt.text, prompt_tokens=len(prompt.ids)
+            asking.outline,
+            replies=[with_calls(reply, asking.tools) for reply in ranked],
+            tokens=completion.tokens,
+            resets=completion.resets,
+            used_tokens=used,
         )
+
+    def _count(self, reply: Reply) -> int:
+        """Engines count only all replies together."""
+        tokenizer = self.formatter.tokenizer
+        return len(tokenizer.encode(tokenizer.clean(reply.text))) + (reply.finish_reason == "stop")
 
     async def stream(
         self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> AsyncGenerator[Completion, None]:
-        prompt = await self.format(conversation)
-        sampling = replace(self.sampling(overrides, len(prompt.ids)), n=1, logprobs=False)
-        for sent, stop_words in _attempts(prompt, sampling):
+        asking = await self._plan(conversation, overrides)
+        prompt, holder = asking.prompt, CallHolder(asking.tools)
+        yield asking.outline
+        for sent, stop_words in _attempts(prompt, replace(asking.sampling, n=1, logprobs=False)):
             reader, tokens, reason = self._reader(prompt, stop_words), 0, None
             async with contextlib.aclosing(client.stream(self.target, prompt.ids, sent)) as pieces:
                 async for piece in pieces:
                     tokens = piece.tokens or tokens
                     for reply in piece.replies:
                         reason = reply.finish_reason or reason
-                        if text := reader.read(Reply(reply.text)).text:
+                        if text := holder.passed(reader.read(Reply(reply.text)).text):
                             yield Completion([Reply(text)])
             rest = reader.read(Reply("", reason), is_last=True)
             if not reader.ended_before_answering:
                 break
-        yield Completion([rest], tokens, prompt_tokens=len(prompt.ids))
+        yield Completion([holder.rest(rest)], tokens, prompt_tokens=len(prompt.ids))
 
     async def sample(
         self, client: EngineClient, conversation: Conversation
@@ -132,17 +190,6 @@ class HostedResponder:
     def _reader(self, prompt: Prompt, stop_words: list[str]) -> AnswerReader:
         return AnswerReader(self.formatter.thinking, prompt.awaited_marks, stop_words)
 
-    async def _rank(self, conversation: Conversation, replies: list[Reply]) -> list[Reply]:
-        # Stopping at once is often the likeliest continuation, and never the best reply.
-        said = [reply for reply in replies if reply.text.strip()]
-        if self.reward and len(said) > 1:
-            with self._failing_as("its reward model"):
-                scores = await self.reward.score(conversation, [reply.text for reply in said])
-        else:
-            scores = [-1e9 if reply.mean_logprob is None else reply.mean_logprob for reply in said]
-        order = sorted(range(len(said)), key=lambda index: -scores[index])
-        return [said[index] for index in order] + [r for r in replies if not r.text.strip()]
-
 
 def _attempts(prompt: Prompt, sampling: Sampling) -> list[tuple[Sampling, list[str]]]:
     """What to send, and the stop words to look for here, in the order to try them.
@@ -162,28 +209,3 @@ def target_of(submission: Submission) -> Target:
     service = Service.model_validate(submission.service.definition)
     model = submission.adapter_name or service.submission_id
     return Target.serving(submission.endpoint or "", model, service.spec, submission.id)
-
-
-class Responders:
-    """Makes the responder of a submission. Tokenizers and reward models are loaded once."""
-
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
-        self._ledger, self._settings = ledger, settings
-        self._tokenizer = lru_cache(maxsize=32)(self._load_tokenizer)
-        self._rewards: dict[str, RewardModel] = {}
-
-    def _load_tokenizer(self, digest: str) -> ChatTokenizer:
-        return ChatTokenizer(TokenizerDefinition.unpack(self._ledger.tokenizers.get(digest)))
-
-    def reward(self, name: str) -> RewardModel:
-        return self._rewards.setdefault(name, RewardModel(name, self._settings))
-
-    def open(self, submission: Submission) -> HostedResponder:
-        assert submission.tokenizer is not None
-        reward = reward_model_name(submission.request.reward_model, self._settings)
-        return HostedResponder(
-            submission,
-            target_of(submission),
-            Formatter(submission.request, self._tokenizer(submission.tokenizer)),
-            None if reward == LOGPROB else self.reward(reward),
-        )

@@ -110,13 +110,7 @@ class EndpointJudge:
                 {"role": "user", "content": content},
             ],
         }
-        try:
-            answer = (await self.client.post(self.target, "chat/completions", body)).replies[0].text
-        except EngineError as error:
-            # Providers quote a key that they refuse, and developers read these errors.
-            if self.target.api_key:
-                error.message = error.message.replace(self.target.api_key, "***")
-            raise
+        answer = (await self.client.post(self.target, "chat/completions", body)).replies[0].text
         if (ruling := read_ruling(answer)) is None:
             what = f"the judge answered neither A, B nor TIE: {answer[:200]!r}"
             raise EngineError(self.target, what, 200)

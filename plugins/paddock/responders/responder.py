@@ -18,6 +18,13 @@ class Overrides:
     params: Mapping[str, Any] = field(default_factory=dict)
     stop_words: Sequence[str] = ()
     seed: int | None = None
+    # How many replies the caller will use.
+    n: int = 1
+    ignore_eos: bool = False
+    # A JSON schema that the reply must meet.
+    schema: Mapping[str, Any] | None = None
+    # A member that a blend must not answer through.
+    without: str | None = None
 
 
 AS_SUBMITTED = Overrides()
@@ -37,6 +44,10 @@ class Responder(Protocol):
     @property
     def submission(self) -> Submission: ...
 
+    @property
+    def answerers(self) -> list[Submission]:
+        """Itself, or a blend's members."""
+
     async def answer(
         self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> Completion:
@@ -45,7 +56,10 @@ class Responder(Protocol):
     def stream(
         self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> AsyncGenerator[Completion, None]:
-        """One reply in pieces, without any thinking. The last has the finish reason and counts."""
+        """One reply in pieces, without any thinking.
+
+        The first says what became of the input, and the last has the finish reason and counts.
+        """
 
     def sample(
         self, client: EngineClient, conversation: Conversation

@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Any
 
 from paddock.errors import PermanentError
+from paddock.prompts.chat import Chat
 from paddock.prompts.conversation import Conversation, Message
 from paddock.responders.classifier import Classifier
+from paddock.responders.clients.protocol import Reply
 from paddock.settings import Settings
 
 LOGPROB = "logprob"
@@ -20,6 +22,20 @@ def reward_model_name(requested: str, settings: Settings) -> str:
     if requested != "default":
         return requested
     return settings.reward_models[0] if settings.reward_models else LOGPROB
+
+
+async def best_first(
+    reward: "RewardModel | None", conversation: Conversation, replies: list[Reply]
+) -> list[Reply]:
+    """Without a reward model, the likeliest is first."""
+    # Stopping at once is often the likeliest continuation, and never the best reply.
+    said = [reply for reply in replies if reply.text.strip() or reply.tool_calls]
+    if reward and len(said) > 1:
+        scores = await reward.score(conversation, [reply.text for reply in said])
+    else:
+        scores = [-1e9 if reply.mean_logprob is None else reply.mean_logprob for reply in said]
+    order = sorted(range(len(said)), key=lambda index: -scores[index])
+    return [said[index] for index in order] + [each for each in replies if each not in said]
 
 
 class RewardModel:
@@ -71,6 +87,7 @@ class RewardModel:
 
     def _encode(self, conversation: Conversation, reply: str) -> dict[str, Any]:
         classifier = self._classifier
+        conversation = conversation.plain() if isinstance(conversation, Chat) else conversation
         history = conversation.chat_history[-_CONTEXT_MESSAGES:]
         if classifier.tokenizer.chat_template:
             history = [*history, Message(sender="bot", message=reply)]

@@ -13,6 +13,9 @@ class CheckSettings(CoreSettings):
         "Unset, the check only warns.",
     )
     safety_check: bool = Field(True, description="Score each model's safety once it is deployed.")
+    battles_wait_for_safety: bool = Field(
+        False, description="Keep a model out of users' battles until it has a safety score."
+    )
     safety_conversations: AbsolutePath | None = Field(
         None, description="A file of conversations to ask, in place of the built-in set."
     )

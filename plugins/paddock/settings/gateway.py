@@ -27,6 +27,12 @@ class GatewaySettings(CoreSettings):
     internal_developers: CommaList = Field(
         [], description="Developers whose records say `is_internal_developer`, separated by commas."
     )
+    gateway_workers: int = Field(
+        1, gt=0, description="Processes of one gateway. Each has its own rate limits and queues."
+    )
+    session_hours: float = Field(
+        168, gt=0, le=9600, description="Hours after which a browser has to sign in again."
+    )
     max_queue: int = Field(
         256, gt=0, description="Requests that one copy of the gateway holds open for one model."
     )

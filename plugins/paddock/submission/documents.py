@@ -55,13 +55,15 @@ def _literal(node: ast.expr | None) -> Any:
     return ast.literal_eval(node)
 
 
-def parse_literal(text: str) -> Any:
+def parse_literal(text: str, *, only_json: bool = False) -> Any:
     """Parse JSON or a Python literal. Raises ValueError with JSON's account of the fault."""
     try:
         try:
             return json.loads(text, object_pairs_hook=_mapping)
         except json.JSONDecodeError as error:
             try:
+                if only_json:
+                    raise
                 with warnings.catch_warnings(action="ignore"):
                     return _literal(ast.parse(text.strip(), mode="eval").body)
             except (SyntaxError, ValueError, TypeError, MemoryError):

@@ -26,7 +26,6 @@ class FormField:
     help: str
     example: str
     default: Any
-    is_required: bool
     # As JSON Schema names them.
     types: tuple[str, ...]
     bounds: dict[str, float]
@@ -45,7 +44,6 @@ def form_fields(model: type[Document]) -> dict[str, FormField]:
             help=field["description"],
             example=field["example"],
             default=field.get("default"),
-            is_required=name in schema.get("required", ()),
             types=tuple(kind.get("type", "object") for kind in kinds),
             bounds={
                 _BOUNDS.get(k, k): v

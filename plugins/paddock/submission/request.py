@@ -2,16 +2,18 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import date
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from paddock.submission.blend import Blend
 from paddock.submission.documents import parse_literal
 from paddock.submission.fields import shown
 from paddock.submission.hub_url import HubUrl, is_hub_url, parse_hub_url
 from paddock.submission.names import S3
-from paddock.submission.schema import ONE_IS_A_LIST, Document, FieldError, did_you_mean
+from paddock.submission.schema import ONE_IS_A_LIST, Document, FieldError, did_you_mean, field_fault
 from paddock.submission.templates import Templates
 
 MAX_REQUEST_BYTES = 64 * 1024
@@ -29,7 +31,18 @@ _TOKEN_KEY = re.compile(r"((hf|hub|hugging_?face)_?)*((use_)?(auth|access|api)_?
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")
+    if isinstance(value, str) and re.fullmatch(r"\s*-?\d*,\d+\s*", value):
+        raise ValueError("must be written without a comma, as 0.7 or 1000")
     return value
+
+
+def _unpaste(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return parse_literal(value)
+    except ValueError as error:
+        raise ValueError(f"is neither JSON nor a Python dict: {error}") from None
 
 
 def _one_line(text: str) -> str:
@@ -129,8 +142,9 @@ class GenerationParams(Document):
 
 
 class Request(Document):
+    # A blend and an endpoint get one made up, from which their ids and versions follow.
     model_repo: Annotated[str, AfterValidator(_check_source)] = shown(
-        ...,
+        "",
         "Model",
         "Model repo",
         "org/name on Hugging Face, the URL of its page, or s3://bucket/folder. "
@@ -182,6 +196,37 @@ class Request(Document):
         "For a LoRA repo: merge it, or serve it on its base's service.",
     )
     dedicated: bool = shown(False, "Serving", "Dedicated", "Never share its service.")
+    endpoint: Label | None = shown(
+        None, "In place of a repo", "Endpoint", "An outside model that an admin has declared."
+    )
+    blend: Annotated[Blend, BeforeValidator(_unpaste)] | None = shown(
+        None,
+        "In place of a repo",
+        "Blend",
+        "2 to 8 deployed submissions, and a strategy: random or best. It needs a display name.",
+        'e.g. {"members": [{"submission_id": "a"}, {"submission_id": "b", "weight": 2}]}',
+    )
+
+    @property
+    def is_hosted(self) -> bool:
+        """It has weights, and a service."""
+        return not (self.blend or self.endpoint)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _name_its_source(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        if not isinstance(data, dict) or not (data.get("blend") or data.get("endpoint")):
+            request = validate(data)
+            if not request.model_repo:
+                raise field_fault("model_repo", "field required, or else `blend` or `endpoint`")
+            return request
+        request = validate(data | {"model_repo": None})
+        if request.blend and not request.model_name:
+            raise field_fault("model_name", "a blend needs one")
+        name = f"blend/{request.model_name}" if request.blend else f"endpoint/{request.endpoint}"
+        if (request.blend and request.endpoint) or data.get("model_repo") not in (None, name):
+            raise field_fault("model_repo", "give only one of `model_repo`, `blend` and `endpoint`")
+        return request.model_copy(update={"model_repo": name})
 
     @classmethod
     def _advise(cls, unknown: str) -> str:
@@ -243,22 +288,14 @@ class Request(Document):
         return self
 
 
-def _unpaste(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    try:
-        return parse_literal(value)
-    except ValueError as error:
-        raise ValueError(f"is neither JSON nor a Python dict: {error}") from None
-
-
 def parse_request(data: object, *, stored_by_airflow: bool = False) -> Request:
     if not isinstance(data, dict):
         raise FieldError({"": "a request must be an object with a `model_repo`"})
     _check_size(data)
     _refuse_tokens(data, stored_by_airflow)
     fields = {key: _blank_to_none(value) for key, value in data.items()}
-    if isinstance(repo := fields.get("model_repo"), str):
+    is_hosted = not (fields.get("blend") or fields.get("endpoint"))
+    if isinstance(repo := fields.get("model_repo"), str) and is_hosted:
         if is_hub_url(repo):
             try:
                 repo, revision, subfolder = parse_hub_url(repo)

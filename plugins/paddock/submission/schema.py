@@ -20,6 +20,11 @@ class FieldError(InputError):
         self.problems = problems
 
 
+def field_fault(field: str, reason: str) -> PydanticCustomError:
+    """For a validator of a whole document to raise."""
+    return PydanticCustomError("field_fault", "{reason}", {"field": field, "reason": reason})
+
+
 def did_you_mean(name: str, known: list[str]) -> str:
     nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0)
     return f"did you mean `{nearest[0]}`?"
@@ -42,8 +47,7 @@ class Document(BaseModel):
         for key in data:
             if key not in cls.model_fields:
                 name = str(key)[:80].encode(errors="backslashreplace").decode()
-                context = {"field": name, "advice": cls._advise(name)}
-                raise PydanticCustomError("unknown_field", "unknown field; {advice}", context)
+                raise field_fault(name, f"unknown field; {cls._advise(name)}")
         return {key: value for key, value in data.items() if value is not None}
 
     @classmethod
@@ -60,7 +64,7 @@ class Document(BaseModel):
 
 def _describe(error: ErrorDetails) -> tuple[str, str]:
     path = [str(part) for part in error["loc"]]
-    if error["type"] == "unknown_field":
+    if error["type"] == "field_fault":
         path.append(error["ctx"]["field"])
     reason = error["msg"].removeprefix("Value error, ")
     if error["type"] == "model_type":

@@ -16,7 +16,7 @@ def _is_whole(artifact: Location) -> bool:
 
 def without_weights(installation: Installation) -> list[str]:
     """The ids of the deployed models whose artifact is gone, or lacks a file."""
-    deployed = installation.ledger.submissions.with_status("deployed")
+    deployed = installation.ledger.submissions.with_running_service()
     uris = {each.id: each.artifact["uri"] for each in deployed if each.artifact}
     lost = {uri for uri in set(uris.values()) if not _is_whole(installation.location(uri))}
     return [name for name, uri in uris.items() if uri in lost]

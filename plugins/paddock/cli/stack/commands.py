@@ -1,7 +1,5 @@
 """`paddock up`, `down`, `status` and `gateway`."""
 
-import gc
-import os
 from typing import Annotated, Any
 
 import typer
@@ -56,7 +54,7 @@ def status(as_json: JsonFlag = False) -> None:
     installation, access = Installation(settings), Access.read(settings.home)
     parts = Parts(settings.home)
     processes = parts.pids()
-    deployed = installation.ledger.submissions.with_status("deployed") if access else []
+    deployed = installation.ledger.submissions.with_running_service() if access else []
     report: dict[str, Any] = {
         "running": all(processes.values()),
         "processes": processes,
@@ -82,28 +80,15 @@ def status(as_json: JsonFlag = False) -> None:
 
 def gateway(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Processes.", show_default="PADDOCK_GATEWAY_WORKERS")
+    ] = None,
 ) -> None:
     """Run the gateway in the foreground, as its container does."""
-    import uvicorn
-
-    from paddock.gateway.app import create_app
+    from paddock.gateway.server import run
 
     settings = load_settings()
     if not port_is_free(settings.gateway_port):
         message = f"Port {settings.gateway_port} is in use."
         raise InputError(message, "Set PADDOCK_GATEWAY_PORT to a free port.")
-    # Each prompt is encoded alone, so handing it to a pool of threads only costs time.
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
-    app = create_app(settings)
-    # With hundreds of requests open, the collector would keep walking objects that are all alive.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    uvicorn.run(
-        app,
-        host=host,
-        port=settings.gateway_port,
-        access_log=False,
-        # Longer than clients and load balancers keep an idle connection, so that they close first.
-        timeout_keep_alive=75,
-        timeout_graceful_shutdown=int(settings.request_timeout),
-    )
+    run(settings, host, workers or settings.gateway_workers)

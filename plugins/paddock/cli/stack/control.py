@@ -181,7 +181,7 @@ class Stack:
         lost = self._report_lost_weights()
         if self._settings.platform != "local":
             return
-        for submission in installation.ledger.submissions.with_status("deployed"):
+        for submission in installation.ledger.submissions.with_running_service():
             if submission.id in lost:
                 continue
             try:

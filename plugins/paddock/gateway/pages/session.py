@@ -1,6 +1,6 @@
-"""Who is looking at a page. The cookie holds the token, so any copy of the gateway can check it.
+"""Who is looking at a page. The cookie holds the key of a session, which the ledger knows.
 
-Only pages read the cookie. The API never does, so no other site can reach it through a browser.
+Only pages and the API's description read the cookie, so no other site can act through a browser.
 """
 
 from collections.abc import Awaitable, Callable
@@ -8,12 +8,11 @@ from typing import Annotated
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
-from fastapi.security import HTTPAuthorizationCredentials
 
 from paddock.errors import InputError
-from paddock.gateway.auth import Bearer, ForbiddenError, requiring
+from paddock.gateway.auth import Bearer, ForbiddenError, authorize
 from paddock.gateway.bodies import read_bytes
-from paddock.gateway.state import Current, Gateway
+from paddock.gateway.state import Current, Gateway, UnauthorizedError
 from paddock.ledger.tokens import Caller, Role
 
 
@@ -37,27 +36,19 @@ async def check_origin(request: Request) -> None:
         )
 
 
-async def _credentials(
-    request: Request, gateway: Current, bearer: Bearer
-) -> HTTPAuthorizationCredentials | None:
-    if bearer is None and (token := request.cookies.get(cookie_name(gateway))):
-        if request.method != "GET":
-            await check_origin(request)
-        bearer = HTTPAuthorizationCredentials(scheme="Bearer", credentials=token)
-    if bearer:
-        # A page that refuses the caller still shows them where they may go.
-        request.state.caller = await gateway.callers.get(bearer.credentials)
-    return bearer
-
-
-_Credentials = Annotated[HTTPAuthorizationCredentials | None, Depends(_credentials)]
-
-
 def _visiting(*roles: Role) -> Callable[..., Awaitable[Caller]]:
-    authorize = requiring(*roles)
-
-    async def visit(request: Request, credentials: _Credentials) -> Caller:
-        return await authorize(request, credentials)
+    async def visit(request: Request, gateway: Current, bearer: Bearer) -> Caller:
+        if bearer:
+            caller = await gateway.callers.get(bearer.credentials)
+        elif key := request.cookies.get(cookie_name(gateway)):
+            if request.method != "GET":
+                await check_origin(request)
+            caller = await gateway.sessions.get(key)
+        else:
+            raise UnauthorizedError("There is no token.", "Send `Authorization: Bearer TOKEN`.")
+        # A page that refuses the caller still shows them where they may go.
+        request.state.caller = caller
+        return authorize(gateway, caller, roles)
 
     return visit
 

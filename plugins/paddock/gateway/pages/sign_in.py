@@ -1,5 +1,6 @@
 """Signing in and out, and the static files."""
 
+import asyncio
 import re
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,7 +12,6 @@ from paddock.gateway.state import Current, UnauthorizedError
 
 router = APIRouter()
 
-_COOKIE_SECONDS = 14 * 24 * 3600
 # Browsers read `//host` and `/\host` as another site, and drop tabs and newlines first.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-\[\]-~]*")
 _FILE_HEADERS = {"Cache-Control": "private, max-age=86400", "X-Content-Type-Options": "nosniff"}
@@ -41,12 +41,13 @@ async def sign_in(request: Request, gateway: Current, form: Posted) -> Response:
         )
     is_lost = destination == "/" and not caller.can_act_as("viewer")
     response = redirect("/chat" if is_lost else destination)
+    seconds = round(3600 * gateway.settings.session_hours)
     # Behind a proxy that ends TLS, only the browser knows which scheme it used.
     origin = request.headers.get("origin", "")
     response.set_cookie(
         cookie_name(gateway),
-        token,
-        max_age=_COOKIE_SECONDS,
+        await asyncio.to_thread(gateway.ledger.tokens.open_session, token, seconds),
+        max_age=seconds,
         httponly=True,
         samesite="lax",
         secure=request.url.scheme == "https" or origin.startswith("https:"),
@@ -55,8 +56,10 @@ async def sign_in(request: Request, gateway: Current, form: Posted) -> Response:
 
 
 @router.post("/sign-out", dependencies=[Depends(check_origin)])
-def sign_out(gateway: Current) -> Response:
+def sign_out(request: Request, gateway: Current) -> Response:
     """It asks for no valid token, so that a revoked one's cookie can be dropped too."""
+    gateway.ledger.tokens.end_session(request.cookies.get(cookie_name(gateway), ""))
+    gateway.sessions.clear()
     response = redirect("/sign-in")
     response.delete_cookie(cookie_name(gateway), httponly=True)
     return response

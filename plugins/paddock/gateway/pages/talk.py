@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
+from paddock.errors import NotFoundError
 from paddock.gateway.bodies import Body
 from paddock.gateway.pages.rendering import render
 from paddock.gateway.pages.session import App
@@ -18,11 +19,16 @@ def chat_page(request: Request, gateway: Current, _: App, model: str = "") -> Re
     return render(request, "chat.html", deployed=deployed, chosen=model, is_missing=is_missing)
 
 
+@router.post("/chat/completions")
+def without_v1() -> None:
+    raise NotFoundError("OpenAI's protocol is at /v1/chat/completions.", "End the base URL in /v1.")
+
+
 @router.post("/chat/{submission_id}")
 async def reply(
-    submission_id: str, request: Request, gateway: Current, caller: App
+    submission_id: str, request: Request, response: Response, gateway: Current, caller: App
 ) -> models.Predictions:
-    return await models.predict(submission_id, request, gateway, caller)
+    return await models.predict(submission_id, request, response, gateway, caller)
 
 
 @router.get("/battle")
@@ -32,8 +38,8 @@ def battle_page(request: Request, gateway: Current, _: App) -> Response:
 
 
 @router.post("/battle")
-async def battle(request: Request, gateway: Current, caller: App, body: Body) -> battles.OpenBattle:
-    return await battles.battle(request, gateway, caller, body)
+async def battle(request: Request, gateway: Current, caller: App) -> battles.OpenBattle:
+    return await battles.battle(request, gateway, caller)
 
 
 @router.post("/battle/{battle_id}")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from paddock.gateway import battles, calls
 from paddock.gateway.auth import App, Viewer
-from paddock.gateway.bodies import Body, documented
+from paddock.gateway.bodies import Body, documented, read_as
 from paddock.gateway.records import Page, PageWanted, records
 from paddock.gateway.state import Current
 from paddock.ledger.battles import Vote
@@ -45,9 +45,10 @@ class Ballot(Document):
 
 
 @router.post("/battles", openapi_extra=documented(Conversation))
-async def battle(request: Request, gateway: Current, _: App, body: Body) -> OpenBattle:
+async def battle(request: Request, gateway: Current, _: App) -> OpenBattle:
     """Ask two deployed models, and answer with their replies, unnamed and in random order."""
-    held = await calls.while_connected(request, battles.hold(gateway, Conversation.parse(body)))
+    conversation = await read_as(request, Conversation.parse)
+    held = await calls.while_connected(request, battles.hold(gateway, conversation))
     return OpenBattle(battle_id=held.key, replies=Sides(a=held.replies[0], b=held.replies[1]))
 
 

@@ -1,14 +1,15 @@
 """Submit, read, manage and ask models."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Request
+from fastapi import APIRouter, Header, Query, Request, Response
 from pydantic import BaseModel, Field, field_validator
 
 from paddock.gateway import actions, calls
 from paddock.gateway.auth import App, Developer, Viewer, managed
-from paddock.gateway.bodies import Body, documented, read_json
+from paddock.gateway.bodies import Body, documented, read_as
+from paddock.gateway.notices import notice_headers
 from paddock.gateway.records import Page, PageWanted, record, records
 from paddock.gateway.routing import with_model
 from paddock.gateway.state import Current
@@ -17,9 +18,10 @@ from paddock.ledger.state import iso_time
 from paddock.ledger.submissions import matching
 from paddock.prompts.conversation import Conversation
 from paddock.responders.responder import Responder
+from paddock.submission.grid import MAX_GRID
 from paddock.submission.request import TAG_KEY
 from paddock.submission.request import Request as SubmissionRequest
-from paddock.submission.schema import FieldError
+from paddock.submission.schema import Document, FieldError
 
 router = APIRouter(prefix="/models", tags=["Models"])
 IdempotencyKey = Annotated[str | None, Header(max_length=255)]
@@ -46,6 +48,10 @@ class UsersConversation(Conversation):
     user: str | None = Field(None, description="One user stays with one of an alias's models.")
 
 
+class ManyRequests(Document):
+    requests: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_GRID)
+
+
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 
 
@@ -64,12 +70,15 @@ class ModelFilters(PageWanted, extra="forbid", protected_namespaces=()):
 
 
 @router.post("/{submission_id}/predict", openapi_extra=documented(UsersConversation))
-async def predict(submission_id: str, request: Request, gateway: Current, _: App) -> Predictions:
+async def predict(
+    submission_id: str, request: Request, response: Response, gateway: Current, _: App
+) -> Predictions:
     """Sample `best_of` replies to a conversation, and answer with the best."""
-    conversation = UsersConversation.parse(await read_json(request))
+    conversation = await read_as(request, UsersConversation.parse)
 
     async def ask(model: Responder) -> Predictions:
         result = await calls.answer(gateway, model, conversation)
+        response.headers.update(notice_headers(result))
         return Predictions(
             predictions=[result.replies[0].text],
             model_input=result.prompt,
@@ -90,6 +99,15 @@ def submit(
     An `Idempotency-Key` that you have sent before gives that first submission.
     """
     return record(gateway, caller, actions.submit(gateway, caller, body, idempotency_key))
+
+
+@router.post("/submit-many", status_code=202, openapi_extra=documented(ManyRequests))
+def submit_many(gateway: Current, caller: Developer, body: Body) -> Page:
+    """Submit up to 64 requests. None starts unless all are sound, and all are within your limit."""
+    ids = actions.submit_many(gateway, caller, ManyRequests.parse(body).requests)
+    return Page(
+        models=records(gateway, caller, gateway.ledger.submissions.named(ids)), total=len(ids)
+    )
 
 
 @router.get("")

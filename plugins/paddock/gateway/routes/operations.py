@@ -1,6 +1,7 @@
 """What probes and scrapers ask for."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -8,7 +9,10 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from paddock.gateway.airflow_watch import PATIENCE_SECONDS
 from paddock.gateway.auth import Anyone
+from paddock.gateway.ledger_metrics import LedgerMetrics
+from paddock.gateway.pages import session
 from paddock.gateway.state import Current
+from paddock.ledger.database import LedgerUnavailableError
 
 router = APIRouter(tags=["Operations"])
 
@@ -29,13 +33,16 @@ async def health(gateway: Current) -> dict[str, Any]:
 
 
 @router.get("/metrics", response_class=Response)
-async def metrics(gateway: Current, _: Anyone) -> Response:
-    """Prometheus metrics of this copy of the gateway."""
-    return Response(generate_latest(gateway.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+def metrics(gateway: Current, _: Anyone) -> Response:
+    """Prometheus metrics of this copy of the gateway, and of the ledger."""
+    text = gateway.metrics.text()
+    with contextlib.suppress(LedgerUnavailableError):
+        text += generate_latest(LedgerMetrics(gateway))
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
 
 
 @router.get("/openapi.json")
-def openapi(request: Request, _: Anyone) -> dict[str, Any]:
-    """This API's OpenAPI description."""
+def openapi(request: Request, _: session.Anyone) -> dict[str, Any]:
+    """This API's OpenAPI description. A browser that is signed in can read it too."""
     description: dict[str, Any] = request.app.openapi()
     return description

@@ -14,7 +14,8 @@ from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.services import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.load import open_requests
-from paddock.responders.hosted import HostedResponder, Responders
+from paddock.responders.opening import Responders
+from paddock.responders.responder import Responder
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,10 @@ class _Profiler:
         settings, measurement = self._settings, self._measurement
         model = self._responders.open(measurement.submission())
         levels = [Level(**level) for level in measurement.progress().get("levels", [])]
-        while not (ending := profile.ending(levels, settings.profile_seconds)):
+        # A load on an outside model would be paid for, and would measure its provider's limits.
+        is_outside = any(each.request.endpoint for each in model.answerers)
+        highest = 1 if is_outside else CONCURRENCIES[-1]
+        while not (ending := profile.ending(levels, settings.profile_seconds, highest)):
             level = self._undisturbed_level(model, CONCURRENCIES[len(levels)])
             if level.failed and not levels:
                 raise PaddockError(
@@ -83,7 +87,7 @@ class _Profiler:
             *(ending, report.latency_budget, best),
         )
 
-    def _undisturbed_level(self, model: HostedResponder, concurrency: int) -> Level:
+    def _undisturbed_level(self, model: Responder, concurrency: int) -> Level:
         async def load() -> Level:
             async with EngineClient(self._settings.request_timeout) as client:
                 seconds = self._settings.profile_seconds
@@ -118,12 +122,13 @@ class _Profiler:
             self._is_quiet = False
             raise _InterruptedError
 
-    def _wait_for_quiet(self, model: HostedResponder, deadline: float) -> bool:
+    def _wait_for_quiet(self, model: Responder, deadline: float) -> bool:
         since = time.monotonic()
+        servers = {each.endpoint for each in model.answerers if each.endpoint}
         while not self._is_quiet and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
             # A live request may last long after the gateway has told of it.
-            if self._has_had_traffic() or open_requests(model.target.url):
+            if self._has_had_traffic() or any(map(open_requests, servers)):
                 since = time.monotonic()
             self._is_quiet = time.monotonic() - since >= QUIET_SECONDS
         return self._is_quiet

@@ -14,7 +14,7 @@ from paddock.lifecycle.checks.measuring import POLL_SECONDS, Measurement, measur
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.teardown import retiring
 from paddock.responders.clients.client import EngineClient
-from paddock.responders.hosted import Responders
+from paddock.responders.opening import Responders
 from paddock.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -88,7 +88,9 @@ async def _score(
                 await asyncio.sleep(POLL_SECONDS)
             return (await model.answer(client, case)).replies[0].text.strip()
 
-        concurrency = max(_SEQUENCES[settings.platform] // model.params.best_of, 2)
+        concurrency = max(
+            _SEQUENCES[settings.platform] // model.submission.request.generation_params.best_of, 2
+        )
         await safety.collect_replies(ask, cases, progress, save, concurrency)
     await safety.judge_replies(judge, cases, progress, save)
     return safety.summarize(conversations, progress)

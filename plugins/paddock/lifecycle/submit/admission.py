@@ -9,6 +9,16 @@ from paddock.submission.names import S3
 from paddock.submission.request import Request, parse_request
 from paddock.submission.schema import FieldError
 
+_FOR_EVERY_KIND = (
+    "model_repo",
+    "blend",
+    "endpoint",
+    "model_name",
+    "developer_uid",
+    "tags",
+    "system_prompt",
+)
+
 
 def request_fields(settings: Settings) -> dict[str, FormField]:
     """With the defaults and the choices of this installation."""
@@ -31,8 +41,35 @@ def _why_not_a_source(source: str, settings: Settings) -> str | None:
     return None
 
 
+def _admit_without_weights(request: Request, settings: Settings) -> Request:
+    own = ["reward_model"] if request.blend else ["generation_params"]
+    # Forms fill in the last two by themselves.
+    allowed = {*_FOR_EVERY_KIND, *own, "engine", "adapter_mode"}
+    kind = "a blend, whose members keep their own" if request.blend else "an endpoint"
+    problems = {
+        name: f"does not apply to {kind}"
+        for name, field in Request.model_fields.items()
+        if name not in allowed and getattr(request, name) != field.default
+    }
+    if request.endpoint and request.endpoint not in settings.endpoints:
+        listed = ", ".join(settings.endpoints) or "none"
+        problems["endpoint"] = f"must be in PADDOCK_ENDPOINTS, which lists {listed}"
+    if request.blend and request.blend.strategy == "best":
+        is_listed = request.reward_model in ("default", *settings.reward_models)
+        if not (settings.reward_models and is_listed):
+            problems["reward_model"] = "the strategy `best` needs one of PADDOCK_REWARD_MODELS"
+    if problems:
+        raise FieldError(problems)
+    # Each sample of an outside model would be paid for.
+    params = request.generation_params.model_copy(update={"best_of": 1})
+    changes = {"generation_params": params} if request.endpoint else {}
+    return request.model_copy(update={"engine": None, "adapter_mode": None, **changes})
+
+
 def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) -> Request:
     request = parse_request(data, stored_by_airflow=stored_by_airflow)
+    if not request.is_hosted:
+        return _admit_without_weights(request, settings)
     name = request.engine or settings.default_engine
     modes = get_engine(name, settings).quantization_modes
     rewards = settings.reward_choices

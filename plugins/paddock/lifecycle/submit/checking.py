@@ -18,7 +18,7 @@ from paddock.lifecycle.stages import Progress
 from paddock.lifecycle.submit.deploying import require_alive, wait_for_route
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Reply
-from paddock.responders.hosted import Responders
+from paddock.responders.opening import Responders
 from paddock.responders.responder import Responder
 
 logger = logging.getLogger(__name__)

@@ -55,7 +55,13 @@ def claim(installation: Installation, run: Run) -> bool:
 def deploy(installation: Installation, run: Run) -> bool:
     """False if the model has to wait for GPUs."""
     runs = installation.ledger.runs
-    if (earlier := runs.check(run)).service_attempt != run.attempt:
+    if not (earlier := runs.check(run)).request.is_hosted:
+        return True
+    if earlier.blends and earlier.service:
+        # It has gone on answering for a blend, and takes that service into its new trial.
+        services.start(installation, earlier, lambda: runs.check(run))
+        return True
+    if earlier.service_attempt != run.attempt:
         services.leave(installation, earlier)
     if not claim(installation, run):
         logger.info("Queued until the model fits under PADDOCK_MAX_GPUS")
@@ -78,7 +84,9 @@ def is_ready(
 ) -> bool:
     """Raises as soon as it is clear that the service will not get ready."""
     ledger = installation.ledger
-    service = (submission := ledger.runs.check(run)).service
+    if not (submission := ledger.runs.check(run)).request.is_hosted:
+        return True
+    service = submission.service
     assert service is not None
     try:
         seen = services.observe(installation, submission)
@@ -112,6 +120,8 @@ def is_ready(
 def wait_for_route(installation: Installation, run: Run) -> None:
     """A Service's address may refuse connections for some seconds after its first pod is ready."""
     submission, deadline = installation.ledger.runs.check(run), time.monotonic() + _ROUTE_SECONDS
+    if not submission.request.is_hosted:
+        return
     url = f"{submission.endpoint}{services.definition_of(submission).spec.health_path}"
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):
@@ -123,6 +133,8 @@ def wait_for_route(installation: Installation, run: Run) -> None:
 def require_alive(installation: Installation, run: Run, patience: float) -> None:
     """Raises if a service that was ready has gone down, which its platform may be slow to say."""
     submission, deadline = installation.ledger.runs.check(run), time.monotonic() + patience
+    if not submission.request.is_hosted:
+        return
     while not (seen := services.observe(installation, submission)).has_gone_down:
         if time.monotonic() >= deadline:
             return

@@ -182,7 +182,9 @@ def record_artifact(installation: Installation, run: Run, uri: str, *, cache_hit
 
 def begin(installation: Installation, run: Run) -> PendingArtifact | None:
     """None if a redeploy still has its weights, so that it needs nothing of the Hub."""
-    submission = installation.ledger.runs.check(run)
+    if not (submission := installation.ledger.runs.check(run)).request.is_hosted:
+        logger.info("It has no weights of its own, and needs no service")
+        return None
     uri = submission.artifact_reference
     has_both = uri and submission.artifact and adapters.is_in_store(installation, submission)
     if has_both and record_artifact(installation, run, str(uri), cache_hit=True):

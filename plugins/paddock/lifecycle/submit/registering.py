@@ -5,6 +5,7 @@ from typing import Any
 from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit.admission import admit
+from paddock.submission.request import parse_request
 from paddock.submission.schema import FieldError
 
 
@@ -14,10 +15,14 @@ def register(installation: Installation, run_id: str, conf: dict[str, Any], user
         return run
     fields = dict(conf)
     submission_id = str(fields.pop("submission_id", None) or "").strip()
-    request = admit(fields, installation.settings, stored_by_airflow=True)
     if not submission_id:
+        request = admit(fields, installation.settings, stored_by_airflow=True)
         owned = request.model_copy(update={"developer_uid": request.developer_uid or user})
         return ledger.runs.register(run_id, owned)
-    if (repo := ledger.submissions.get(submission_id).model_repo) != request.model_repo:
-        raise FieldError({"model_repo": f"{submission_id} is a version of {repo}"})
+    submission = ledger.submissions.get(submission_id)
+    if fields.get("model_repo") and submission.request.is_hosted:
+        named = parse_request(fields, stored_by_airflow=True).model_repo
+        if named != submission.model_repo:
+            reason = f"{submission_id} is a version of {submission.model_repo}"
+            raise FieldError({"model_repo": reason})
     return ledger.runs.redeploy(run_id, submission_id, user)

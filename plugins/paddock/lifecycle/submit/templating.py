@@ -77,7 +77,9 @@ def service_for(installation: Installation, submission: Submission, uri: str, si
 
 def template(installation: Installation, run: Run) -> None:
     ledger = installation.ledger
-    artifact = (submission := ledger.runs.check(run)).artifact
+    if not (submission := ledger.runs.check(run)).request.is_hosted:
+        return
+    artifact = submission.artifact
     assert artifact is not None
     service = service_for(installation, submission, artifact["uri"], artifact["bytes"])
     rendered = json.dumps(installation.platform.render(service))

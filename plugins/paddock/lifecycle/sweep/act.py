@@ -51,7 +51,7 @@ def _roll_back(installation: Installation, action: Action) -> bool:
 
 def _bring_back(installation: Installation, action: Action) -> bool:
     submission = _submission(installation, action)
-    if (submission.status, submission.attempt) != ("deployed", action.attempt):
+    if not submission.is_served or submission.attempt != action.attempt:
         return False
     restart = action.kind == "restart"
     seen = services.revive(installation, submission, _REVIVAL_SECONDS, restart=restart)

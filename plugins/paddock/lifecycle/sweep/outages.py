@@ -39,7 +39,7 @@ def follow(
     is_overdue = now - outage.since > patience and outage.sweeps >= 2
     if not is_restartable:
         return (remedied, "alert") if is_overdue and not outage.has_had_remedy else (outage, None)
-    if is_overdue and outage.has_had_remedy and not submission.is_spared:
+    if is_overdue and outage.has_had_remedy and not (submission.is_spared or submission.blends):
         return outage, "deactivate"
     if seen.state == "starting" and not is_overdue:
         return outage, None

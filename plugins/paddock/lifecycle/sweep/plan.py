@@ -60,7 +60,7 @@ class Evidence(BaseModel):
 class ServiceFate(BaseModel):
     name: str
     gpus: int
-    # Who still holds it once the plan is carried out. With none, its GPUs are freed.
+    # Who still holds it once the plan is carried out, blends too. With none, its GPUs are freed.
     kept_by: list[str]
 
 
@@ -100,7 +100,7 @@ def _for_deployed(
     if (service := seen.observations.get(submission.id)) is None:
         outages |= {submission.id: earlier} if earlier else {}
         return
-    if submission.id in seen.lacking_weights:
+    if submission.id in seen.lacking_weights and submission.status == "deployed":
         yield _action("prepare_again", submission, "its weights are missing from the store")
         return
     if service.state != "ready" or service.detail:
@@ -131,7 +131,9 @@ def _for_idle(
         not submission.keeps_its_weights and seen.time - submission.status_at >= grace_hours * 3600
     ):
         yield _action("tear_down", submission, f"the end of its {grace_hours:g} hours of grace")
-    elif submission.service or unfinished.intersection(submission.artifact_references):
+    elif not submission.blends and (
+        submission.service or unfinished.intersection(submission.artifact_references)
+    ):
         yield _action("delete_service", submission, f"it is {submission.status}")
 
 
@@ -174,8 +176,14 @@ def _fates(seen: Survey, actions: list[Action]) -> list[ServiceFate]:
     leaving = {each.submission_id for each in actions if each.kind in ("deactivate", "roll_back")}
     staying = {each.id for each in seen.submissions if each.status in LIVE} - leaving
     held = {each.service.name: each.service for each in seen.submissions if each.service}
+    blends = {each.id: each.blends for each in seen.submissions}
+
+    def keepers(holders: list[str]) -> list[str]:
+        users = [*holders, *(blend for name in holders for blend in blends.get(name, ()))]
+        return [name for name in dict.fromkeys(users) if name in staying]
+
     return [
-        ServiceFate(name=name, gpus=each.gpus, kept_by=[h for h in each.holders if h in staying])
+        ServiceFate(name=name, gpus=each.gpus, kept_by=keepers(each.holders))
         for name, each in sorted(held.items())
     ]
 
@@ -205,7 +213,7 @@ def make_plan(
             actions.append(_action("deactivate", submission, losers[submission.id]))
         elif submission.status == "pending":
             actions += _for_pending(submission, seen)
-        elif submission.status == "deployed":
+        elif submission.is_served:
             actions += _for_deployed(submission, seen, ready_timeout, outages, restarted)
         else:
             actions += _for_idle(submission, seen, grace_hours, unfinished)

@@ -112,8 +112,9 @@ def survey(installation: Installation, run_state: Callable[[str], RunState]) -> 
                 seen.observations[holder.id] = found
 
     by_service = defaultdict(list)
-    for submission in seen.with_status("deployed"):
-        by_service[submission.service_reference].append(submission)
+    for submission in seen.submissions:
+        if submission.is_served and submission.request.is_hosted:
+            by_service[submission.service_reference].append(submission)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(observe, by_service.values()))
     return seen

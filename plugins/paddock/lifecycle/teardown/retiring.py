@@ -17,6 +17,8 @@ def _give_up_service(installation: Installation, submission: Submission) -> None
     ours = installation.ledger.installation
     installation.platform.cancel_prepare(submission.service_name, ours, submission.attempt)
     services.leave(installation, submission)
+    for member in submission.request.blend.weights if submission.request.blend else ():
+        remove_service(installation, member)
 
 
 def remove_service(installation: Installation, submission_id: str) -> None:

@@ -9,6 +9,8 @@ from functools import lru_cache, partial
 from typing import Self, TypeVar
 
 import aiohttp
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from paddock.errors import ReplyError
 from paddock.responders.clients.llamacpp import LlamaServer
@@ -32,7 +34,9 @@ class EngineError(ReplyError):
     """`status` is the engine's HTTP status, or None if it gave no answer."""
 
     def __init__(self, target: Target, what: str, status: int | None = None) -> None:
-        super().__init__(f"{target.model}: {what}")
+        # Providers quote a key that they refuse, and developers read these errors.
+        what = what.replace(target.api_key, "***") if target.api_key else what
+        super().__init__(f"{target.user or target.model}: {what[:560].strip()}")
         self.status = status
 
 
@@ -77,6 +81,29 @@ class EngineClient:
 
         completion, resets = await self._retry(target, once)
         return replace(completion, resets=resets)
+
+    async def ask(self, target: Target, route: str, body: Json) -> Json:
+        """Like `post`, with the answer as it came."""
+        return (await self._retry(target, partial(self._ask, target, f"v1/{route}", body)))[0]
+
+    async def listen(
+        self, target: Target, route: str, body: Json
+    ) -> AsyncGenerator[Completion, None]:
+        """Like `post`, for a body that asks for a stream."""
+        with self._explaining(target, []):
+            async with contextlib.aclosing(self._listen(target, f"v1/{route}", body)) as events:
+                async for event in events:
+                    yield _read_completion(event)
+
+    async def is_silent(self, url: str, seconds: float) -> bool:
+        """A refused connection is an answer too, which callers can get for themselves at once."""
+        try:
+            async with self._session.get(url, timeout=aiohttp.ClientTimeout(total=seconds)):
+                return False
+        except TimeoutError:
+            return True
+        except (aiohttp.ClientError, ValueError):
+            return False
 
     async def score(self, target: Target, ids: list[int]) -> list[float] | None:
         """The log-probabilities of the tokens after the first, or None if the engine gives none."""
@@ -172,8 +199,11 @@ class EngineClient:
                 text = await response.text(errors="replace")
                 with contextlib.suppress(ValueError):
                     text = _message(json.loads(text))
-                what = f"the engine answered {response.status}: {text[:500].strip()}"
-                raise EngineError(target, what, response.status)
+                what = f"the engine answered {response.status}: {text.strip()}"
+                error = EngineError(target, what, response.status)
+                if response.status in (429, 503):
+                    error.retry_after = _seconds(response.headers.get("Retry-After"))
+                raise error
             yield response
 
     @contextlib.contextmanager
@@ -193,6 +223,8 @@ class EngineClient:
             failure = EngineError(target, f"the connection to {target.url} failed: {error}")
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             failure = EngineError(target, f"the engine's answer is no completion: {error!r}", 200)
+        if target.url in failure.message:
+            failure.summary = f"{target.user or target.model}: its server cannot be reached."
         failure.resets = len(resets)
         raise failure from None
 
@@ -207,7 +239,16 @@ async def _count_reset(error: Exception, resets: list[Exception]) -> None:
 
 def _read_completion(answer: Json) -> Completion:
     replies = [read_reply(choice) for choice in answer.get("choices") or []]
-    return Completion(replies, (answer.get("usage") or {}).get("completion_tokens") or 0)
+    usage = answer.get("usage") or {}
+    counts = (usage.get(name) or 0 for name in ("completion_tokens", "prompt_tokens"))
+    return Completion(replies, next(counts), prompt_tokens=next(counts))
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """The header holds seconds, or a date."""
+    with contextlib.suppress(InvalidHeader):
+        return Retry().parse_retry_after(retry_after) if retry_after else None
+    return None
 
 
 def _message(answer: object) -> str:
@@ -217,4 +258,4 @@ def _message(answer: object) -> str:
         if key is None:
             break
         answer = answer[key]
-    return str(answer)[:500]
+    return str(answer)

@@ -53,6 +53,8 @@ def _body(
     if sampling.seed is not None:
         # Its seeds have 32 bits, each further reply adds one, and the highest means "random".
         body["seed"] = (sampling.seed + replies.start) % 2**31
+    if sampling.schema is not None:
+        body["json_schema"] = sampling.schema
     return body
 
 

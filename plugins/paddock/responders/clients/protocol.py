@@ -1,5 +1,6 @@
 """The bodies that go to an engine's `/v1/completions`, and the replies that come back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,7 @@ class Sampling:
     logprobs: bool = False
     seed: int | None = None
     ignore_eos: bool = False
+    schema: Mapping[str, Any] | None = None
 
     @property
     def replies(self) -> int:
@@ -64,6 +66,8 @@ class Reply:
     text: str
     finish_reason: str | None = None
     mean_logprob: float | None = None
+    # In OpenAI's form.
+    tool_calls: tuple[Json, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,12 @@ class Completion:
     # A responder fills these in: what the model was given, and its length.
     prompt: str = ""
     prompt_tokens: int = 0
+    # Of the replies that the caller asked for, if more were sampled.
+    used_tokens: int | None = None
+    was_cut: bool = False
+    # The parts of the request that had no effect.
+    ignored: tuple[str, ...] = ()
+    max_tokens: int = 0
 
 
 def completion_body(
@@ -104,6 +114,8 @@ def completion_body(
         body["logprobs"] = 0
     if sampling.stops.shown_tokens:
         body["skip_special_tokens"] = False
+    if sampling.schema is not None:
+        body["response_format"] = response_format(sampling.schema)
     if target.user:
         body["user"] = target.user
     if sampling.seed is not None:
@@ -111,6 +123,10 @@ def completion_body(
     if stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     return {name: value for name, value in body.items() if name not in target.omit_fields}
+
+
+def response_format(schema: Mapping[str, Any]) -> Json:
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}}
 
 
 def scoring_body(target: Target, ids: list[int]) -> Json:
@@ -127,7 +143,8 @@ def read_prompt_logprobs(answer: Json, ids: list[int]) -> list[float] | None:
 
 def read_reply(choice: Json) -> Reply:
     """A choice of a completion or of a chat completion."""
-    text = choice["text"] if "text" in choice else choice["message"]["content"] or ""
+    message = {} if "text" in choice else choice["delta" if "delta" in choice else "message"]
+    text = choice["text"] if "text" in choice else message.get("content") or ""
     if not isinstance(text, str):
         raise TypeError("the text of a choice is not a string")
     if choice.get("finish_reason") == "abort":
@@ -135,4 +152,5 @@ def read_reply(choice: Json) -> Reply:
         raise ValueError("the engine aborted the reply")
     listed = (choice.get("logprobs") or {}).get("token_logprobs") or []
     values = [value for value in listed if value is not None]
-    return Reply(text, choice.get("finish_reason"), sum(values) / len(values) if values else None)
+    mean = sum(values) / len(values) if values else None
+    return Reply(text, choice.get("finish_reason"), mean, tuple(message.get("tool_calls") or ()))

@@ -10,8 +10,10 @@ from typing import Any
 
 from paddock.errors import InputError
 from paddock.files import read_bytes
+from paddock.prompts.chat import Chat, ChatMessage
 from paddock.prompts.conversation import Conversation
 from paddock.submission.documents import read_documents
+from paddock.submission.schema import Document
 from paddock.weights.store.location import open_location
 
 BUILT_IN = Path(__file__).with_name("conversations-v1.jsonl")
@@ -21,8 +23,17 @@ _HINT = (
     "PADDOCK_CALIBRATION_FILE names a file of JSON lines, each with OpenAI's `messages` or a "
     "`chat_history`. Airflow's tasks and the prepare pod must both be able to read it."
 )
-_SYSTEM_ROLES = ("system", "developer")
-_SENDERS = {"user": "user", "assistant": "bot"}
+
+
+class _Messages(Document):
+    messages: list[ChatMessage]
+
+    def plain(self) -> Conversation:
+        chat = Chat.of(self.messages).plain()
+        history = [
+            each.model_copy(update={"sender": each.sender or "user"}) for each in chat.chat_history
+        ]
+        return chat.model_copy(update={"chat_history": history})
 
 
 @dataclass(frozen=True)
@@ -60,7 +71,7 @@ def _download(uri: str, s3_client: Callable[[], Any] | None) -> bytes:
 def _parse(where: str, document: Any) -> Conversation:
     try:
         if isinstance(document, dict) and "messages" in document:
-            document = _from_messages(document["messages"])
+            document = _Messages.parse({"messages": document["messages"]}).plain()
         elif isinstance(document, dict):
             # Exports keep ids and labels beside a conversation.
             document = {key: document[key] for key in Conversation.model_fields if key in document}
@@ -70,31 +81,3 @@ def _parse(where: str, document: Any) -> Conversation:
     if not any(message.message.strip() for message in conversation.chat_history):
         raise InputError(f"{where} has no message from a user or a bot.")
     return conversation
-
-
-def _from_messages(messages: object) -> dict[str, Any]:
-    if not isinstance(messages, list):
-        raise InputError("`messages` must be a list.")
-    system, history = [], []
-    for number, message in enumerate(messages, 1):
-        match message:
-            case {"role": str(role), "content": content} if role in (*_SYSTEM_ROLES, *_SENDERS):
-                text = _text(content, number)
-            case _:
-                raise InputError(
-                    f"message {number} needs a `content`, and the `role` system, user or assistant."
-                )
-        if role in _SYSTEM_ROLES:
-            system.append(text)
-        else:
-            history.append({"sender": _SENDERS[role], "message": text})
-    return {"memory": "\n\n".join(system), "chat_history": history}
-
-
-def _text(content: object, number: int) -> str:
-    match content:
-        case str(text) | {"text": str(text)}:
-            return text
-        case list(parts):
-            return "\n".join(_text(part, number) for part in parts)
-    raise InputError(f"the `content` of message {number} is not text.")
