@@ -87,7 +87,9 @@ def test_the_role_grants_what_the_doctor_asks_for_and_no_more():
         for group in rule["apiGroups"]
         for resource in rule["resources"]
     }
-    assert granted == RIGHTS | OPTIONAL_RIGHTS | MODE_RIGHTS["kserve"] | MODE_RIGHTS["deployment"]
+    needed = RIGHTS | MODE_RIGHTS["kserve"] | MODE_RIGHTS["deployment"]
+    both = {key: needed.get(key, ()) + verbs for key, verbs in OPTIONAL_RIGHTS.items()}
+    assert granted == needed | both
 
 
 def test_values_become_the_settings_that_they_mean(monkeypatch):

@@ -21,7 +21,7 @@ def stack(tmp_path_factory):
 
 def submit_through_our_form(page, repo):
     page.get_by_role("link", name="Submit", exact=True).click()
-    page.get_by_label("Repo", exact=True).fill(repo)
+    page.get_by_label("Model repo", exact=True).fill(repo)
     page.get_by_label("Display name").fill("From <our> form")
     for name, value in SMALL.items():
         page.locator(f"#{name}").fill(str(value))

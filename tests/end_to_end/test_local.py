@@ -56,15 +56,15 @@ def test_a_real_model_is_deployed_resubmitted_and_torn_down(stack, smollm):
         )
         record = stack.record(record["submission_id"])
         assert statuses(record) == ["pending", "deployed", "inactive", "torndown"]
-        assert stack.servers(record) == []
 
     tear_down(first)
+    assert len(stack.servers(second)) == 1
     assert stack.predict(first["submission_id"]).status_code == 409
     answer = stack.json("chat", second["submission_id"], f"Say hello. {HOSTILE}")
     assert HOSTILE in answer["model_input"]
     assert answer["predictions"][0].strip()
     tear_down(second)
-    assert stack.artifacts() == []
+    assert (stack.servers(second), stack.artifacts()) == ([], [])
 
 
 def test_failed_runs_name_their_cause_and_leave_no_server(stack):

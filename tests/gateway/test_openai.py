@@ -128,7 +128,11 @@ def test_the_champion_is_the_best_that_is_eligible_tested_and_safe(start_gateway
         gateway.ledger.reports.store(name, "safety", {"score": 0.5 if name == unsafe else 0.9})
     gateway.state.champions.clear()
     assert ask(gateway, "champion").model == champion
-    assert [model.id for model in client_of(gateway).models.list()] == ["champion", *order]
+    assert [model.id for model in client_of(gateway).models.list()] == [
+        "champion",
+        *order[1:],
+        untested,
+    ]
     gateway.client().post(f"/models/{champion}/deactivate")
     assert ask(gateway, "champion").model == second
 

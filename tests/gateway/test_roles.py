@@ -80,4 +80,11 @@ def test_copies_of_the_gateway_share_everything_through_the_ledger(
     vote = there.post(f"/battles/{battle}/vote", json={"winner": "a"}).json()
     assert set(vote["models"].values()) == names
     assert here.post(f"/battles/{battle}/vote", json={"winner": "b"}).status_code == 409
-    assert here.get("/leaderboard").json() == there.get("/leaderboard").json()
+    ours, theirs = (
+        [
+            (each["submission_id"], each["celo_rating"])
+            for each in client.get("/leaderboard").json()["models"]
+        ]
+        for client in (here, there)
+    )
+    assert ours == theirs

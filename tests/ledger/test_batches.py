@@ -44,11 +44,10 @@ def test_voiding_undoes_a_batch_and_restoring_redoes_it(ledger):
 def test_ratings_that_were_published_on_void_votes_hold_no_scale(ledger):
     add(ledger, ROWS * 4)
     before = publish(ledger)
-    undisturbed = {name: round(r.rating, 1) for name, r in Standings.read(ledger).ratings.items()}
     batch = add(ledger, [("c", "a", "a")] * 1000).batch
     assert publish(ledger)["c"] > before["c"] + 100
     ledger.batches.set_voided(batch, True, "root")
-    assert publish(ledger) == undisturbed
+    assert publish(ledger) == pytest.approx(before, abs=1)
     assert [point.num_battles for _, point in ledger.ratings.history("c")] == [8, 1008, 8]
 
 

@@ -30,7 +30,7 @@ def outcomes(done):
 
 def beat(pipeline, winner, loser, times=100):
     results = [(winner.id, loser.id, "a" if n % 10 else "b") for n in range(times)]
-    assert pipeline.ledger.battles.add_imported(results, "test").votes == times
+    assert pipeline.ledger.battles.add_imported(results, "test", all_rows=True).votes == times
 
 
 def statuses(pipeline, *submissions):

@@ -2,6 +2,7 @@ import pytest
 
 from paddock.ledger.tokens import Caller
 from tests.pages.reading import browsing, parse, texts
+from tests.support.fixtures import put_reports
 
 NAMES = ".board .model a"
 
@@ -19,8 +20,8 @@ def arena(start_gateway, stub):
     for name, latency in {"bronze": 1, "Gold": 3, "Silver": 2, "New": None}.items():
         ids[name] = gateway.deployed(stub.url, f"acme/{name}", f"team {name[1]}", model_name=name)
         if latency:
-            report = {"stress": {"percentiles": {"50": latency}}, "safety": {"score": latency / 4}}
-            ledger.submissions.update(ids[name], **report)
+            stress, safety = {"percentiles": {"50": latency}}, {"score": latency / 4}
+            put_reports(ledger, ids[name], stress=stress, safety=safety)
     beat(ledger, ids["Gold"], ids["Silver"])
     beat(ledger, ids["Silver"], ids["bronze"], wins=31)
     ledger.submissions.deactivate(ids["bronze"], "a test")

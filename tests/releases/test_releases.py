@@ -56,6 +56,9 @@ def restore(release, url, folder, *statements):
             new.execute(table.delete())
             if rows := old.execute(table.select()).mappings().all():
                 new.execute(table.insert(), [dict(row) for row in rows])
+                if target.name == "postgresql" and isinstance(rows[0].get("id"), int):
+                    sequence = sa.func.pg_get_serial_sequence(table.name, "id")
+                    new.execute(sa.select(sa.func.setval(sequence, max(row["id"] for row in rows))))
     return Ledger(url)
 
 

@@ -45,6 +45,8 @@ class StubEngine:
     adapters: dict = field(default_factory=dict)
     # With it, a request for any model but this one and the adapters is a 404.
     name: str | None = None
+    # The status, headers and message with which each of the next requests is refused.
+    refusals: list = field(default_factory=list)
 
     def app(self):
         app = web.Application(client_max_size=2**24)
@@ -88,6 +90,11 @@ class StubEngine:
             return refusal(404, f"The model `{body.get('model')}` does not exist.")
         if self.remembers:
             self.bodies.append(body)
+        if self.refusals:
+            status, headers, message = self.refusals.pop(0)
+            return web.json_response(
+                {"error": {"message": message}}, status=status, headers=headers
+            )
         if self.resets:
             self.resets -= 1
             request.transport.abort()

@@ -156,7 +156,7 @@ def in_process(monkeypatch):
     """The child's work without its start, which takes far longer."""
     from paddock.weights.convert import whole_model, whole_model_child
 
-    def ask(module, task, folder, tick):
+    def ask(module, task, folder, tick, show=None):
         with monkeypatch.context() as patch:
             patch.chdir(folder)
             return whole_model_child.run(json.loads(json.dumps(task)))

@@ -11,7 +11,7 @@ from paddock.lifecycle.teardown import retiring
 from paddock.submission.schema import Document, FieldError
 
 
-class _Conf(Document):
+class _TeardownConf(Document):
     submission_ids: list[str] | str
     keep_weights: bool = False
 
@@ -22,7 +22,7 @@ class ReadIdsOperator(BaseOperator):
     def execute(self, context: Context) -> list[str]:
         with reporting():
             # Parsed strictly, because a misspelt `keep_weights` would delete the weights.
-            given = _Conf.parse(context["dag_run"].conf or {}).submission_ids
+            given = _TeardownConf.parse(context["dag_run"].conf or {}).submission_ids
             text = given if isinstance(given, str) else " ".join(given)
             if not (ids := list(dict.fromkeys(re.findall(r"[^\s,]+", text)))):
                 raise FieldError({"submission_ids": "names no submission"})
@@ -42,7 +42,7 @@ class TeardownOperator(BaseOperator):
             submissions = installation.ledger.submissions
             submission = submissions.get(self.submission_id)
             with logging_to(installation.ledger, submission.id):
-                if not _Conf.parse(context["dag_run"].conf).keep_weights:
+                if not _TeardownConf.parse(context["dag_run"].conf).keep_weights:
                     retiring.tear_down(installation, submission.id, f"teardown by {user}")
                 else:
                     retiring.remove_service(installation, submission.id)

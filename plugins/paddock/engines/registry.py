@@ -5,10 +5,11 @@ import logging
 from paddock.engines.custom import CustomEngine
 from paddock.engines.declaration import BUILT_IN, read_declarations
 from paddock.engines.llamacpp import LlamaCppEngine
-from paddock.engines.spec import Engine
+from paddock.engines.spec import Engine, Workload
 from paddock.engines.transformers import TransformersEngine
 from paddock.engines.vllm import VllmEngine
-from paddock.errors import InputError
+from paddock.errors import InputError, PaddockError
+from paddock.processes.programs import find_program
 from paddock.settings import Settings
 from paddock.submission.schema import FieldError, did_you_mean
 
@@ -22,6 +23,27 @@ def available_engines(settings: Settings) -> list[str]:
     except InputError as error:
         logger.warning("Custom engines are left out. %s %s", error.message, error.hint)
         return list(dict.fromkeys([*BUILT_IN, settings.default_engine]))
+
+
+def installed_engines(settings: Settings) -> list[str]:
+    """Those that have their program on this machine, or on Kubernetes an image."""
+
+    def is_installed(name: str) -> bool:
+        try:
+            spec = get_engine(name, settings).serving_spec(Workload("model", 1024, 1, 1))
+            if settings.platform == "kubernetes":
+                return bool(spec.image)
+            return spec.local_command[0] == "{python}" or bool(
+                find_program(spec.local_command[0], None)
+            )
+        except PaddockError:
+            return False
+
+    return [
+        name
+        for name in available_engines(settings)
+        if name == settings.default_engine or is_installed(name)
+    ]
 
 
 def get_engine(name: str, settings: Settings) -> Engine:

@@ -126,8 +126,10 @@ class AirflowApi:
 def _body(response: httpx.Response) -> Any:
     if not response.is_success:
         is_refused = response.status_code in (401, 403) or response.is_redirect
+        # A proxy answers with a page of its own when Airflow is down.
+        said = response.reason_phrase if response.text.lstrip().startswith("<") else response.text
         raise AirflowError(
-            f"Airflow answered {response.status_code}: {response.text[:500]}",
+            f"Airflow answered {response.status_code}: {said[:500]}",
             "Check that the gateway's user or token is valid, and may do this."
             if is_refused
             else None,

@@ -3,7 +3,8 @@
 import asyncio
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from paddock.errors import ConflictError, ReplyError
 from paddock.gateway import calls
@@ -18,6 +19,12 @@ _RANDOM = random.SystemRandom()
 class HeldBattle:
     key: str
     replies: tuple[str, str]
+    was_cut: bool = False
+
+
+class Said(NamedTuple):
+    text: str
+    was_cut: bool
 
 
 async def _match(gateway: Gateway) -> list[Responder]:
@@ -40,12 +47,12 @@ async def _match(gateway: Gateway) -> list[Responder]:
     raise ConflictError("A battle needs two deployed models.", hint)
 
 
-async def reply(gateway: Gateway, model: Responder, conversation: Conversation, rival: str) -> str:
+async def reply(gateway: Gateway, model: Responder, conversation: Conversation, rival: str) -> Said:
     name, ledger = model.submission.id, gateway.ledger
     try:
         answer = await calls.answer(gateway, model, conversation, Overrides(without=rival))
         # Without the space that some formatters leave in front, which would give the model away.
-        return answer.replies[0].text.strip()
+        return Said(answer.replies[0].text.strip(), answer.was_cut)
     except ReplyError as error:
         gateway.outages.note(name, error)
         await asyncio.to_thread(ledger.submissions.battle_failed, name, error.message)
@@ -78,4 +85,5 @@ async def hold(
     finally:
         for side in sides:
             side.cancel()
-    return await record(gateway, conversation, [a, b], (first, second))
+    held = await record(gateway, conversation, [a, b], (first.text, second.text))
+    return replace(held, was_cut=first.was_cut or second.was_cut)

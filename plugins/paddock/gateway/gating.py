@@ -130,7 +130,8 @@ async def _play(
     models = [await gateway.deployed.get(name) for name in (report.submission_id, report.against)]
 
     async def ask(model: Responder, rival: str) -> str:
-        return await _patiently(lambda: battles.reply(gateway, model, example.conversation, rival))
+        said = await _patiently(lambda: battles.reply(gateway, model, example.conversation, rival))
+        return said.text
 
     asks = map(ask, models, (report.against, report.submission_id))
     own, rivals = await asyncio.gather(*asks, return_exceptions=True)

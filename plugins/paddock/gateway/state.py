@@ -17,6 +17,7 @@ from paddock.gateway.failure_rates import FailureRates
 from paddock.gateway.limits import Outages, Queues, RateLimit
 from paddock.gateway.meter import TokenMeter
 from paddock.gateway.metrics import Metrics
+from paddock.gateway.reachability import unreachable_models
 from paddock.gateway.watchdog import Watchdog
 from paddock.ledger.database import LedgerUnavailableError
 from paddock.ledger.tokens import Caller
@@ -60,6 +61,7 @@ class Gateway:
         self.interruptions = BriefCache(self.ledger.reports.interrupt_profile, 0.5)
         self.ledger_answers = BriefCache(self._ledger_answers, ROUTING_SECONDS)
         self.outages = Outages()
+        self._unreachable = unreachable_models(self.ledger)
         self.board = Board(self.ledger, settings)
         self.matchmaker = BriefCache(lambda _: Matchmaker(self.board.judgement()), ROUTING_SECONDS)
         self.awaiting_safety = BriefCache(lambda _: self.board.awaiting_safety(), ROUTING_SECONDS)
@@ -90,6 +92,10 @@ class Gateway:
     def ailing(self) -> set[str]:
         """The models that others should stand in for just now."""
         return self.outages.current() | self.watchdog.frozen()
+
+    def down(self) -> set[str]:
+        """The models whose server is known not to answer. Call this on a thread."""
+        return self._unreachable.get() | self.watchdog.frozen()
 
     def _identify_session(self, key: str) -> Caller:
         caller = self.ledger.tokens.identify_session(key)

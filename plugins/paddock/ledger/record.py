@@ -81,7 +81,8 @@ class Record(BaseModel, protected_namespaces=()):
 def model_size(parameters: int) -> str:
     for unit, size in (("B", 1e9), ("M", 1e6)):
         if parameters >= 0.9995 * size:
-            return f"{round(parameters / size)}{unit}"
+            count = parameters / size
+            return f"{round(count, 1 if count < 10 else None):g}{unit}"
     return f"{round(parameters / 1e3)}K"
 
 

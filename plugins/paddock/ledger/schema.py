@@ -63,6 +63,7 @@ submissions = Table(
     Column("model_name", Text),
     Column("median_latency", Double),
     Column("safety_score", Double),
+    Column("teardown_reason", Text),
     UniqueConstraint("model_repo", "version"),
 )
 

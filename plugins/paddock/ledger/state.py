@@ -89,6 +89,8 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     reports: dict[str, Report]
     safety_score: float | None
     health: Json | None
+    # As whoever began its teardown gave it. A run of another user's, or a sweep, may finish it.
+    teardown_reason: str | None
     # The aliases that send it traffic, and those that a rollback would return to it. Each of the
     # latter has the time until which it must stay deployed for that.
     aliases: list[str]

@@ -104,6 +104,13 @@ class Submissions:
         found = {each.id: each for each in self.where(submissions.c.id.in_(submission_ids))}
         return [found[name] for name in submission_ids]
 
+    def version_before(self, later: Submission) -> Submission | None:
+        column = submissions.c
+        found = self.where(
+            column.model_repo == later.model_repo, column.version == later.version - 1
+        )
+        return next(iter(found), None)
+
     def with_running_service(self) -> list[Submission]:
         """Those whose server should answer just now."""
         found = self.where(submissions.c.service_reference.is_not(None))
@@ -215,13 +222,21 @@ class Submissions:
             elif current.status == "deployed":
                 change.move("inactive", reason)
             if current.status != "torndown":
-                change.set(stage=TEARING_DOWN, error=_earlier_error(change.submission))
+                change.set(
+                    stage=TEARING_DOWN,
+                    error=_earlier_error(change.submission),
+                    teardown_reason=current.teardown_reason or reason,
+                )
         return change.submission
 
     def finish_teardown(self, submission_id: str, reason: str) -> Submission:
         with changing(self.database, submission_id) as change:
             if change.submission.stage == TEARING_DOWN:
-                change.move("torndown", reason, error=_earlier_error(change.submission))
+                change.move(
+                    "torndown",
+                    change.submission.teardown_reason or reason,
+                    error=_earlier_error(change.submission),
+                )
         return change.submission
 
     def teardown_failed(self, submission_id: str, error: Json) -> None:

@@ -13,7 +13,9 @@ class Message(BaseModel):
     # Apps keep ids and times beside their messages, so other keys are ignored.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
-    sender: str
+    sender: str = Field(
+        description="`bot`, `assistant` or the bot's name for the bot. Any other is the user."
+    )
     message: str
 
 
@@ -26,8 +28,8 @@ class Turn(Message):
 
 
 class Conversation(Document):
-    memory: str = ""
-    prompt: str = ""
+    memory: str = Field("", description="Who the bot is: its persona, or a system prompt.")
+    prompt: str = Field("", description="The scene in which the chat begins. It is no message.")
     bot_name: Name = "Bot"
     user_name: Name = "User"
     chat_history: list[Message] = Field(default_factory=list, max_length=MAX_MESSAGES)

@@ -21,7 +21,7 @@ from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi, AirflowError
 from paddock.gateway.airflow_watch import unhealthy_parts
 from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.services import revive
+from paddock.lifecycle.services import definition_of, revive
 from paddock.platforms.local import LocalPlatform
 from paddock.processes.daemon import port_is_free
 from paddock.settings import Settings
@@ -55,6 +55,7 @@ class Stack:
                 self.daemons[name].stop()
             access = self._grant_access(missing)
             environment = stack_environment(self._settings, access)
+            self._resume_starts(missing)
             self._migrate(environment)
             try:
                 for name in sorted(missing, key=lambda name: name == "scheduler"):
@@ -165,6 +166,15 @@ class Stack:
         self._wait("Airflow", is_healthy)
         self._wait("Paddock's DAGs", has_dags)
         self._wait("The gateway", lambda: httpx.get(url, trust_env=False).json()["status"] == "ok")
+
+    def _resume_starts(self, missing: list[str]) -> None:
+        """`down` has stopped the servers that runs wait for, and they must not find those dead."""
+        if self._settings.platform != "local" or "triggerer" not in missing:
+            return
+        for submission in self._installation.ledger.submissions.with_status("pending"):
+            if submission.service and submission.service.state != "deleting":
+                with contextlib.suppress(PaddockError):
+                    self._installation.platform.apply(definition_of(submission))
 
     def _report_lost_weights(self) -> list[str]:
         try:

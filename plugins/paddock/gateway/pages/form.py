@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from paddock.engines.registry import installed_engines
 from paddock.lifecycle.submit.admission import request_fields
 from paddock.settings import Settings
 from paddock.submission.documents import parse_literal
@@ -48,7 +49,7 @@ def _unescape(text: str) -> str:
 def _show_words(request: Request) -> str:
     """Empty for the formatter's own default, which then follows a change of formatter."""
     words = request.generation_params.stopping_words
-    default = Request(model_repo=request.model_repo, formatter=request.formatter)
+    default = Request(model_repo="org/name", formatter=request.formatter)
     if words == default.generation_params.stopping_words:
         return ""
     return json.dumps(words, ensure_ascii=not all(word.isprintable() for word in words))
@@ -65,6 +66,7 @@ def _read_words(text: str) -> object:
 
 def sections(settings: Settings) -> dict[str, list[FormField]]:
     top = request_fields(settings)
+    top["engine"] = replace(top["engine"], choices=tuple(installed_engines(settings)))
     found: dict[str, list[FormField]] = {}
     formatter = replace(top["formatter"], choices=(*top["formatter"].choices, CUSTOM))
     first = [top[name] for name in _TOP if top[name].section == "Model"]
@@ -80,6 +82,8 @@ def fields_of(request: Request) -> dict[str, str]:
     return {
         **{name: str(getattr(request, name) or "") for name in _TOP},
         "tags": json.dumps(request.tags, ensure_ascii=False) if request.tags else "",
+        "model_repo": request.model_repo if request.is_hosted else "",
+        "blend": request.blend.model_dump_json() if request.blend else "",
         "system_prompt": _escape(request.system_prompt or ""),
         **{name: str(getattr(params, name)) for name in _NUMBERS},
         **{name: _escape(getattr(templates, name)) for name in _TEMPLATES},

@@ -32,7 +32,7 @@ _RISING: tuple[Column, ...] = ("name", "latency")
 
 class View(BaseModel):
     q: str = ""
-    status: Status | None = None
+    status: Status | Literal["going"] | None = None
     source: str | None = None
     sort: Column = "rating"
     reverse: bool = False
@@ -78,6 +78,9 @@ def _sorted(ranked: list[Summary], view: View, ranking: Ranking) -> list[Summary
 
 
 def _rating_axis(rows: list[Record], cut: float | None) -> Axis | None:
+    rated = [row for row in rows if row.celo_rating is not None]
+    # A few lucky battles put a newcomer far from all the others.
+    rows = [row for row in rated if not row.provisional] or rated
     values = [row.celo_rating for row in rows if row.celo_rating is not None]
     if not values:
         return None
@@ -101,7 +104,9 @@ def leaderboard(
     ranked = gateway.board.ranked(submissions.summaries(), view.source)
     found = _matching(ranked, view.q)
     counts = Counter(each.status for each in found)
-    chosen = _sorted([each for each in found if view.status in (None, each.status)], view, ranking)
+    going = [e for e in found if (verdict := race.verdicts.get(e.id)) and verdict.retire]
+    of_status = [each for each in found if view.status in (None, each.status)]
+    chosen = _sorted(going if view.status == "going" else of_status, view, ranking)
     pages = max(math.ceil(len(chosen) / PAGE_SIZE), 1)
     view.page = min(view.page, pages)
     names = [each.id for each in chosen[(view.page - 1) * PAGE_SIZE :][:PAGE_SIZE]]
@@ -114,7 +119,12 @@ def leaderboard(
         view=view,
         rows=rows,
         apart=versions_apart([vars(row) for row in rows]),
-        ranks={each.id: rank for rank, each in enumerate(ranked, 1)},
+        ranks={
+            each.id: rank
+            for rank, each in enumerate((e for e in ranked if e.status != "torndown"), 1)
+        },
+        has_models=bool(ranked),
+        counts_going=len(going),
         counts=counts,
         sources=gateway.board.sources(),
         pages=pages,

@@ -16,6 +16,8 @@ class Race:
     cut: float | None
     cut_group: int | None
     verdicts: dict[str, Verdict]
+    # Those whose server does not answer.
+    down: set[str]
 
 
 def _read(gateway: Current) -> Race:
@@ -27,6 +29,7 @@ def _read(gateway: Current) -> Race:
         cut=cut.get("celo_rating"),
         cut_group=cut.get("celo_group"),
         verdicts={verdict.name: verdict for verdict in judgement.verdicts},
+        down=gateway.down(),
     )
 
 

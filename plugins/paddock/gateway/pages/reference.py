@@ -9,6 +9,8 @@ from fastapi import APIRouter, Request, Response
 
 from paddock.gateway.pages.rendering import render
 from paddock.gateway.pages.session import Anyone
+from paddock.gateway.routes.openai import list_models
+from paddock.gateway.state import Current
 from paddock.ledger.state import Json
 
 router = APIRouter()
@@ -105,8 +107,16 @@ def _operation(method: str, path: str, described: Json) -> Operation:
     )
 
 
+def _base_url(request: Request) -> str:
+    """As the browser sees it, which behind a proxy may be over https."""
+    is_secure = request.headers.get("x-forwarded-proto") == "https"
+    return str(request.base_url.replace(scheme="https") if is_secure else request.base_url).rstrip(
+        "/"
+    )
+
+
 @router.get("/docs")
-def reference(request: Request, _: Anyone) -> Response:
+def reference(request: Request, gateway: Current, caller: Anyone) -> Response:
     description, groups = request.app.openapi(), defaultdict(list)
     for path, methods in description["paths"].items():
         for method, described in methods.items():
@@ -118,4 +128,15 @@ def reference(request: Request, _: Anyone) -> Response:
         if not name.endswith("ValidationError")
     }
     version = description["info"]["version"]
-    return render(request, "reference.html", groups=groups, shapes=shapes, version=version)
+    has_champion = bool(gateway.board.champions())
+    names = [each["id"] for each in list_models(gateway, caller)["data"]]
+    return render(
+        request,
+        "reference.html",
+        groups=groups,
+        shapes=shapes,
+        version=version,
+        base_url=_base_url(request),
+        model=names[0] if has_champion else next(iter(names[1:]), "production"),
+        no_champion=None if has_champion else gateway.board.why_no_champion(),
+    )

@@ -2,6 +2,7 @@ from fastapi import APIRouter
 
 from paddock.gateway.pages import (
     aliases,
+    comparison,
     gate,
     leaderboard,
     reference,
@@ -12,5 +13,5 @@ from paddock.gateway.pages import (
 )
 
 router = APIRouter(include_in_schema=False)
-for page in (leaderboard, aliases, submission, gate, submit, talk, reference, sign_in):
+for page in (leaderboard, aliases, comparison, submission, gate, submit, talk, reference, sign_in):
     router.include_router(page.router)

@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 
+from paddock.errors import ConflictError
 from paddock.gateway import actions
 from paddock.gateway.auth import managed
 from paddock.gateway.pages import charts
@@ -14,6 +15,7 @@ from paddock.gateway.pages.session import Developer, Viewer
 from paddock.gateway.pages.timeline import timeline
 from paddock.gateway.records import records
 from paddock.gateway.state import Current, Gateway
+from paddock.submission.check_states import unfinished_checks
 
 router = APIRouter(prefix="/submissions/{submission_id}")
 
@@ -38,11 +40,18 @@ def show(
     [record] = records(gateway, caller, [submission])
     is_owner = caller.manages(record.developer_uid)
     cut = race.cut if record.celo_group == race.cut_group else None
+    is_idle = submission.status in ("inactive", "failed") and not submission.stage
+    will_go = is_idle and not submission.keeps_its_weights
     return render(
         request,
         "submission.html",
         record=record,
         is_owner=is_owner,
+        down=race.down,
+        is_coming=lambda check: (
+            record.status == "deployed" and check in unfinished_checks(record.checks)
+        ),
+        deleted_at=submission.status_at + 3600 * gateway.settings.grace_hours if will_go else None,
         is_champion=race.champion == submission_id,
         verdict=race.verdicts.get(submission_id) if record.status == "deployed" else None,
         gates=ledger.gates.of_submission(submission_id),
@@ -61,9 +70,21 @@ def deactivate(submission_id: str, gateway: Current, caller: Developer) -> Respo
     return redirect(f"/submissions/{submission_id}")
 
 
+@router.get("/redeploy")
+def confirm_redeploy(
+    submission_id: str, request: Request, gateway: Current, caller: Developer
+) -> Response:
+    return render(request, "redeploy.html", submission=managed(gateway, caller, submission_id))
+
+
 @router.post("/redeploy")
 def redeploy(submission_id: str, gateway: Current, caller: Developer) -> Response:
-    actions.redeploy(gateway, caller, submission_id)
+    try:
+        actions.redeploy(gateway, caller, submission_id)
+    except ConflictError:
+        # The first click of two has done it.
+        if gateway.ledger.submissions.get(submission_id).status != "pending":
+            raise
     return redirect(f"/submissions/{submission_id}")
 
 

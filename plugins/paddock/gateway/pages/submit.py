@@ -17,7 +17,9 @@ from paddock.gateway.state import Current, Gateway
 from paddock.lifecycle.submit.admission import admit
 from paddock.prompts.conversation import Conversation
 from paddock.redaction import redact
+from paddock.submission.request import Request as SubmissionRequest
 from paddock.submission.schema import FieldError
+from paddock.weights.source.hub_refusals import RepoUnavailableError, RevisionMissingError
 
 router = APIRouter(prefix="/submit")
 
@@ -37,6 +39,7 @@ def _page(
     settings = gateway.settings
     values = form.blank_fields(settings) | _SAMPLE | {"from": ""} | fields
     context = {"errors": {}, "prompt": None, "budget": None, "no_preview": None, **more}
+    context["is_returned"] = request.method == "POST"
     return render(
         request, "submit.html", status, values=values, sections=form.sections(settings), **context
     )
@@ -47,6 +50,10 @@ def _explain(error: PaddockError) -> str:
 
 
 def _errors(error: PaddockError) -> dict[str, str]:
+    if isinstance(error, RepoUnavailableError | RevisionMissingError):
+        return {
+            "revision" if isinstance(error, RevisionMissingError) else "model_repo": _explain(error)
+        }
     if not isinstance(error, FieldError):
         return {"": _explain(error)}
     placed = form.beside_fields(error.problems)
@@ -57,7 +64,10 @@ def _conversation(fields: dict[str, str]) -> Conversation:
     sample = {name: fields.get(name, default) for name, default in _SAMPLE.items()}
     turns = (("bot", sample.pop("greeting")), ("", sample.pop("message")))
     history = [{"sender": sender, "message": text} for sender, text in turns if text]
-    return Conversation.parse(sample | {"chat_history": history})
+    # An empty name is the default one.
+    return Conversation.parse(
+        {name: text for name, text in sample.items() if text} | {"chat_history": history}
+    )
 
 
 @router.get("")
@@ -74,25 +84,39 @@ def show(
 @router.post("")
 def submit(request: Request, gateway: Current, caller: Developer, fields: Posted) -> Response:
     try:
-        return redirect(f"/submissions/{actions.submit(gateway, caller, form.request_of(fields))}")
+        owner = (
+            managed(gateway, caller, fields["from"]).developer_uid if fields.get("from") else None
+        )
+        name = actions.submit(gateway, caller, form.request_of(fields), owner=owner)
+        return redirect(f"/submissions/{name}")
     except PaddockError as error:
         return _page(request, gateway, fields, status_of(error), errors=_errors(error))
 
 
+async def _preview(
+    previews: Previews, wanted: SubmissionRequest, fields: dict[str, str]
+) -> dict[str, Any]:
+    prompt = await previews.prompt(wanted, _conversation(fields))
+    outcome: dict[str, Any] = {
+        "prompt": prompt,
+        "budget": wanted.generation_params.max_input_tokens,
+    }
+    try:
+        return outcome | {"weights": await previews.weights(wanted)}
+    except FieldError as error:
+        return outcome | {"errors": _errors(error)}
+    except PaddockError as error:
+        return outcome | {"no_weights": _explain(error)}
+
+
 @router.post("/preview")
 async def preview(request: Request, gateway: Current, _: Developer, fields: Posted) -> Response:
-    previews: Previews = request.app.state.previews
-    outcome: dict[str, Any]
     try:
         wanted = await asyncio.to_thread(admit, form.request_of(fields), gateway.settings)
-        prompt = await previews.prompt(wanted, _conversation(fields))
-        outcome = {"prompt": prompt, "budget": wanted.generation_params.max_input_tokens}
-        try:
-            outcome["weights"] = await previews.weights(wanted)
-        except PaddockError as error:
-            outcome["no_weights"] = _explain(error)
-    except FieldError as error:
-        outcome = {"errors": _errors(error)}
+        outcome = (
+            await _preview(request.app.state.previews, wanted, fields) if wanted.is_hosted else {}
+        )
     except PaddockError as error:
-        outcome = {"no_preview": _explain(error)}
+        is_marked = isinstance(error, FieldError) or "" not in _errors(error)
+        outcome = {"errors": _errors(error)} if is_marked else {"no_preview": _explain(error)}
     return await asyncio.to_thread(_page, request, gateway, fields, **outcome)

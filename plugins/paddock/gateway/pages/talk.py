@@ -15,6 +15,8 @@ router = APIRouter()
 @router.get("/chat")
 def chat_page(request: Request, gateway: Current, _: App, model: str = "") -> Response:
     deployed = gateway.board.ranked(gateway.ledger.submissions.summaries("deployed"))
+    down = gateway.down()
+    deployed = [each for each in deployed if each.id not in down]
     is_missing = bool(model) and all(each.id != model for each in deployed)
     return render(request, "chat.html", deployed=deployed, chosen=model, is_missing=is_missing)
 
@@ -38,8 +40,10 @@ def battle_page(request: Request, gateway: Current, _: App) -> Response:
 
 
 @router.post("/battle")
-async def battle(request: Request, gateway: Current, caller: App) -> battles.OpenBattle:
-    return await battles.battle(request, gateway, caller)
+async def battle(
+    request: Request, response: Response, gateway: Current, caller: App
+) -> battles.OpenBattle:
+    return await battles.battle(request, response, gateway, caller)
 
 
 @router.post("/battle/{battle_id}")

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup, escape
 
+from paddock.arena.retirement import RETIRED, Verdict
+
 NOTHING = "\N{EN DASH}"
 
 
@@ -15,7 +17,12 @@ def number(value: float | None, digits: int = 0) -> str:
 
 
 def percent(share: float | None, digits: int = 0) -> str:
-    return NOTHING if share is None else f"{share:.{digits}%}"
+    """It is 0% or 100% only if it is so exactly."""
+    if share is None:
+        return NOTHING
+    while 0 < share < 1 and round(100 * share, digits) in (0, 100) and digits < 6:
+        digits += 1
+    return f"{share:.{digits}%}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -56,6 +63,17 @@ def ago(when: str | float) -> Markup:
     return tag.format(then.isoformat(timespec="seconds"), then, text)
 
 
+def when(moment_: float) -> str:
+    return f"{moment(moment_):%Y-%m-%d %H:%M} UTC"
+
+
+def verdict_text(verdict: Verdict) -> str:
+    """The sweep's reason, for a model that is still deployed."""
+    return sentence(
+        verdict.reason.replace(f"{RETIRED}:", "the next sweep will retire it, as it is")
+    )
+
+
 def status_name(status: str) -> str:
     return "Torn down" if status == "torndown" else status.capitalize()
 
@@ -87,6 +105,8 @@ FILTERS = (
     size,
     moment,
     ago,
+    when,
+    verdict_text,
     status_name,
     source_name,
     sentence,

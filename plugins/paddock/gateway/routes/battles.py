@@ -2,17 +2,19 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from paddock.gateway import battles, calls
 from paddock.gateway.auth import App, Viewer
 from paddock.gateway.bodies import Body, documented, read_as
+from paddock.gateway.notices import notice_headers
 from paddock.gateway.records import Page, PageWanted, records
 from paddock.gateway.state import Current
 from paddock.ledger.battles import Vote
 from paddock.ledger.totals import Winner
 from paddock.prompts.conversation import Conversation
+from paddock.responders.clients.protocol import Completion
 from paddock.submission.schema import Document
 
 router = APIRouter(tags=["Battles"])
@@ -45,10 +47,11 @@ class Ballot(Document):
 
 
 @router.post("/battles", openapi_extra=documented(Conversation))
-async def battle(request: Request, gateway: Current, _: App) -> OpenBattle:
+async def battle(request: Request, response: Response, gateway: Current, _: App) -> OpenBattle:
     """Ask two deployed models, and answer with their replies, unnamed and in random order."""
     conversation = await read_as(request, Conversation.parse)
     held = await calls.while_connected(request, battles.hold(gateway, conversation))
+    response.headers.update(notice_headers(Completion([], was_cut=held.was_cut)))
     return OpenBattle(battle_id=held.key, replies=Sides(a=held.replies[0], b=held.replies[1]))
 
 

@@ -15,6 +15,7 @@ from paddock.gateway.bodies import documented, read_as
 from paddock.gateway.chat_protocol import TextRequest
 from paddock.gateway.event_stream import EventStream
 from paddock.gateway.notices import notice_headers
+from paddock.gateway.openai_shapes import TextCompletion
 from paddock.gateway.routes.openai import finish_reason, head_of, usage_of
 from paddock.gateway.routing import with_model
 from paddock.gateway.state import Current, Gateway
@@ -90,7 +91,7 @@ async def _events(
         yield {**head, "choices": [], "usage": usage_of(total)}
 
 
-@router.post("/completions", openapi_extra=documented(TextRequest))
+@router.post("/completions", openapi_extra=documented(TextRequest), response_model=TextCompletion)
 async def completions(request: Request, gateway: Current, _: App) -> Response:
     """Go on from a text, with no formatter, no `best_of`, and only the stop words given here."""
     wanted = await read_as(request, TextRequest.parse)

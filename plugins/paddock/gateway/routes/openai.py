@@ -17,6 +17,7 @@ from paddock.gateway.bodies import documented, read_as
 from paddock.gateway.chat_protocol import ChatRequest
 from paddock.gateway.event_stream import EventStream
 from paddock.gateway.notices import notice_headers
+from paddock.gateway.openai_shapes import ChatCompletion, ModelEntries, ModelEntry
 from paddock.gateway.routing import with_model
 from paddock.gateway.state import Current, Gateway
 from paddock.ledger.aliases import CHAMPION
@@ -104,7 +105,9 @@ async def _events(
         yield {**head, "choices": [], "usage": usage_of(piece)}
 
 
-@router.post("/chat/completions", openapi_extra=documented(ChatRequest))
+@router.post(
+    "/chat/completions", openapi_extra=documented(ChatRequest), response_model=ChatCompletion
+)
 async def chat_completions(request: Request, gateway: Current, _: App) -> Response:
     """Answer with the best of `best_of` replies, or stream a single one."""
     wanted, chat = await read_as(request, ChatRequest.read)
@@ -114,7 +117,7 @@ async def chat_completions(request: Request, gateway: Current, _: App) -> Respon
     return await calls.while_connected(request, work)
 
 
-@router.get("/models")
+@router.get("/models", response_model=ModelEntries)
 def list_models(gateway: Current, _: Anyone) -> Json:
     """`champion`, the aliases, and then the deployed models, the best first."""
     deployed = gateway.board.ranked(gateway.ledger.submissions.summaries("deployed"))
@@ -128,7 +131,7 @@ def list_models(gateway: Current, _: Anyone) -> Json:
     return {"object": "list", "data": data}
 
 
-@router.get("/models/{name}")
+@router.get("/models/{name}", response_model=ModelEntry)
 def show_model(name: str, gateway: Current, caller: Anyone) -> Json:
     """One entry of that list."""
     entries: list[Json] = list_models(gateway, caller)["data"]

@@ -88,8 +88,8 @@ def plan_weights(
             f"and the model's context is {context}"
         )
         is_output = request.generation_params.max_output_tokens > wanted / 2
-        hint = f"Lower max_{'output' if is_output else 'input'}_tokens."
-        raise FieldError({"generation_params": reason}, hint)
+        larger = "max_output_tokens" if is_output else "max_input_tokens"
+        raise FieldError({f"generation_params.{larger}": reason}, f"Lower {larger}.")
     return plan
 
 
@@ -131,6 +131,18 @@ def split_adapter(
     }
 
 
+def _moves(installation: Installation, submission: Submission, commit: str | None) -> list[str]:
+    """A warning if the version before it found another commit under the same name."""
+    request, before = submission.request, installation.ledger.submissions.version_before(submission)
+    if not (before and before.revision and commit) or before.revision == commit:
+        return []
+    if (before.request.revision, before.request.subfolder) != (request.revision, request.subfolder):
+        return []
+    return [
+        f"`{request.revision}` has moved since {before.id}, from {before.revision[:7]} to {commit[:7]}."
+    ]
+
+
 def _inspect(
     installation: Installation, run: Run, submission: Submission
 ) -> tuple[WeightsPlan, WeightsPlan | None]:
@@ -144,6 +156,7 @@ def _inspect(
         request = request.model_copy(update={"engine": "llamacpp"})
         ledger.runs.update(run, request=request.model_dump(mode="json"))
     served, facts = split_adapter(request, plan, installation.settings, installation.s3_client)
+    facts["warnings"] += _moves(installation, submission, plan.commit)
     for warning in facts["warnings"]:
         logger.warning("%s", warning)
     submission = ledger.runs.update(run, revision=plan.commit, checkpoint=facts)

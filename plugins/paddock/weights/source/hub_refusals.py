@@ -17,6 +17,10 @@ class RepoUnavailableError(InputError):
     """The Hub does not have the repo, or does not show it to this token."""
 
 
+class RevisionMissingError(InputError):
+    pass
+
+
 class TransientError(Exception):
     def __init__(self, cause: str, pause: float = 0.0) -> None:
         super().__init__(cause)
@@ -41,7 +45,7 @@ def explain(response: httpx2.Response, repo: str, revision: str, name: str | Non
             f"Accept its terms on its Hub page. {TOKEN_HINT}",
         )
     if code == "RevisionNotFound":
-        return InputError(
+        return RevisionMissingError(
             f"{repo} has no revision {revision!r}.", "Name a branch, a tag or a commit."
         )
     if "disabled" in said.lower():
@@ -52,6 +56,12 @@ def explain(response: httpx2.Response, repo: str, revision: str, name: str | Non
         return RepoUnavailableError(f"The Hub refused {repo} with a 403: {said}", TOKEN_HINT)
     if status == 401 and "authorization" in response.request.headers:
         return InputError(f"The Hub rejected the token when asked for {repo}.", TOKEN_HINT)
+    if status == 404 and not code and not name and revision != "main":
+        # A mirror of the Hub does not say which of the two it lacks.
+        return RevisionMissingError(
+            f"{repo} at revision {revision!r} was not found.",
+            "Check the revision, which is a branch, a tag or a commit, and then the repo's name.",
+        )
     if status in (401, 403, 404):
         if not code and not name and revision != "main":
             what += f" at revision {revision!r}"

@@ -1,15 +1,17 @@
-// What the chat and the battle share. Text from people and models is only ever set as text.
-export const thread = document.getElementById("thread");
+// What the chat, the battle and the comparison share. Text from people and models is only ever
+// set as text.
+import { fillIn, recall, remember, valuesOf } from "./memory.js";
+
 export const problem = document.getElementById("problem");
-const composer = document.getElementById("composer");
-const message = document.getElementById("message");
-const send = document.getElementById("send");
+const [thread, composer, scene, message, send, stop] = ["thread", "composer", "scene", "message", "send", "stop"]
+  .map((id) => document.getElementById(id));
+const CUT = "This was too long for the model, which did not see all of it.";
 
 export function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text, dir: "auto" });
 }
 
-export function show(part) {
+function show(part) {
   thread.append(part);
   part.scrollIntoView({ block: "nearest" });
   return part;
@@ -20,54 +22,82 @@ export function fill(part, reply) {
   part.classList.toggle("muted", !reply);
 }
 
-// `answer(conversation, signal, arrived)` shows the bot's turn, and resolves to its text.
-export function converse(answer) {
-  let history = [];
-  let turn = null;
+// `ask(conversation, signal)` resolves to a turn's data, and `draw(turn, settle)` makes its element.
+// A turn with no `reply` yet holds up the next message, until `settle()` is called.
+export function converse(name, ask, draw) {
+  const saved = recall(name) ?? { turns: [], scene: {}, draft: "" };
+  let { turns } = saved;
+  let pending = null;
 
-  async function takeTurn(text) {
-    const { signal } = (turn = new AbortController());
-    const scene = [...new FormData(document.getElementById("scene"))].filter(([, value]) => value);
-    // No bot's name is empty, so this sender is never taken for the bot.
-    const said = [...history, { sender: "", message: text }];
-    const mine = show(element("p", "bubble mine", text));
-    const waiting = show(element("p", "bubble waiting", "Waiting for the reply"));
-    message.value = problem.textContent = "";
-    send.disabled = true;
-    try {
-      const conversation = { ...Object.fromEntries(scene), chat_history: said };
-      const reply = await answer(conversation, signal, () => waiting.remove());
-      history = [...said, { sender: "bot", message: reply }];
-    } catch (error) {
-      if (signal.aborted) return;
-      mine.remove();
-      waiting.remove();
-      message.value = [text, message.value].filter(Boolean).join("\n");
-      problem.textContent = error.message;
-    }
-    ready();
+  function save() {
+    const draft = [pending?.text, message.value].filter(Boolean).join("\n");
+    remember(name, { turns, scene: valuesOf(scene), draft });
   }
 
-  function ready() {
-    turn = null;
-    send.disabled = false;
-    message.focus();
+  function settle() {
+    save();
+    problem.textContent = "";
+    [send.hidden, stop.hidden] = [Boolean(pending), !pending];
+    // Whoever is typing somewhere keeps their place.
+    const focused = document.activeElement;
+    if (focused === document.body || focused.matches("button")) message.focus();
+  }
+
+  function showAnswer(turn) {
+    if (turn.wasCut) show(element("p", "outcome cut", CUT));
+    show(draw(turn, settle));
+  }
+
+  async function takeTurn(text) {
+    const { signal } = (pending = Object.assign(new AbortController(), { text }));
+    // No bot's name is empty, so this sender is never taken for the bot.
+    const said = (words) => ({ sender: "", message: words });
+    const history = turns.flatMap((turn) => [said(turn.text), { sender: "bot", message: turn.reply }]);
+    const parts = [show(element("p", "bubble mine", text)), show(element("p", "bubble waiting", "Waiting for the reply"))];
+    const setting = Object.entries(valuesOf(scene)).filter(([, value]) => value);
+    let failure = "";
+    message.value = "";
+    settle();
+    try {
+      const turn = { text, ...(await ask({ ...Object.fromEntries(setting), chat_history: [...history, said(text)] }, signal)) };
+      parts.pop().remove();
+      turns.push(turn);
+      showAnswer(turn);
+    } catch (error) {
+      for (const part of parts) part.remove();
+      if (signal.reason !== "restart") message.value = [text, message.value].filter(Boolean).join("\n");
+      if (!signal.aborted) failure = error.message;
+    }
+    pending = null;
+    settle();
+    problem.textContent = failure;
   }
 
   composer.addEventListener("submit", (event) => {
     event.preventDefault();
-    if (!turn && message.value.trim()) takeTurn(message.value.trim());
+    if (pending || !message.value.trim()) return;
+    if (turns.some((turn) => turn.reply === undefined)) problem.textContent = "Vote on the last two replies first.";
+    else takeTurn(message.value.trim());
   });
   message.addEventListener("keydown", (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
     composer.requestSubmit();
   });
+  stop.addEventListener("click", () => pending?.abort());
   document.getElementById("restart").addEventListener("click", () => {
-    turn?.abort();
-    history = [];
-    problem.textContent = "";
+    pending?.abort("restart");
+    turns = [];
     thread.replaceChildren();
-    ready();
+    settle();
   });
+  addEventListener("input", save);
+  thread.addEventListener("toggle", ({ target }) => target.open && target.scrollIntoView({ block: "nearest" }), true);
+
+  fillIn(scene, saved.scene);
+  message.value ||= saved.draft;
+  for (const turn of turns) {
+    show(element("p", "bubble mine", turn.text));
+    showAnswer(turn);
+  }
 }

@@ -7,7 +7,7 @@ export async function ask(url, options) {
     throw error.name === "AbortError" ? error : new Error("The gateway does not answer.");
   }
   if (response.ok) return response;
-  if (response.status === 401) throw new Error("You are signed out. Reload the page to sign in.");
+  if (response.status === 401) throw new Error("You are signed out. Reload the page to sign in; what you have typed is kept.");
   const { detail, hint } = await response.json().catch(() => ({}));
   throw new Error(`${detail ?? `The gateway answered ${response.status}.`} ${hint ?? ""}`.trim());
 }
@@ -20,5 +20,5 @@ export async function askPage(url, options) {
 export async function post(url, body, signal) {
   const headers = { "Content-Type": "application/json" };
   const response = await ask(url, { method: "POST", headers, body: JSON.stringify(body), signal });
-  return response.json();
+  return { ...(await response.json()), wasCut: response.headers.has("paddock-input-cut") };
 }

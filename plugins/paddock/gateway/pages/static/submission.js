@@ -1,4 +1,5 @@
 // Keep the page fresh: ask for it again, swap the parts that have changed, and add to the log.
+import { remember } from "./memory.js";
 import { askPage } from "./requests.js";
 
 const CONTROLS = "a, button, summary, [tabindex]";
@@ -8,7 +9,9 @@ const shown = new Map([...document.querySelectorAll("[data-live]")].map((p) => [
 
 function swap(fresh) {
   const old = document.getElementById(fresh.id);
-  const isBeingRead = !getSelection().isCollapsed && getSelection().containsNode(old, true);
+  // A selection holds a report still, and never what says how the model is doing.
+  const isSelected = !getSelection().isCollapsed && getSelection().containsNode(old, true);
+  const isBeingRead = isSelected && !["summary", "trouble", "stages"].includes(fresh.id);
   if (shown.get(fresh.id) === fresh.outerHTML || isBeingRead) return;
   shown.set(fresh.id, fresh.outerHTML);
   const focused = old.contains(document.activeElement) && document.activeElement.textContent;
@@ -38,6 +41,7 @@ async function refresh() {
   }
 }
 
+if (document.referrer.startsWith(`${location.origin}/submit`)) remember("submitted", true);
 if (log) log.scrollTop = log.scrollHeight;
 for (;;) {
   const seconds = document.querySelector("[data-busy]") ? 1 : 5;

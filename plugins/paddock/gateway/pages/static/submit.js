@@ -1,4 +1,5 @@
 // Preview the prompt, and show faults beside their fields, while the form is being filled in.
+import { fillIn, recall, remember, valuesOf } from "./memory.js";
 import { askPage } from "./requests.js";
 
 const form = document.getElementById("request");
@@ -26,14 +27,40 @@ async function refresh() {
   preview.ariaBusy = null;
 }
 
+function hasSource() {
+  return ["model_repo", "endpoint", "blend"].some((name) => form.elements[name].value);
+}
+
+// A draft that became a submission comes back only with Back. A form that the gateway has
+// returned holds all that was typed already.
+function restoreDraft() {
+  const draft = recall("submit");
+  const from = new URLSearchParams(location.search).get("from");
+  const isReturn = performance.getEntriesByType("navigation")[0].type !== "navigate";
+  if (!draft || "returned" in form.dataset || (from && from !== draft.from)) return;
+  if (isReturn || !recall("submitted")) fillIn(form, draft);
+}
+
+function saveDraft() {
+  remember("submit", valuesOf(form));
+  remember("submitted", false);
+}
+
 function refreshSoon(event) {
   // A repo is looked up on the Hub, so that waits until its name is complete.
   const isLookedUp = ["model_repo", "revision"].includes(event.target.name);
-  if (event.type !== (isLookedUp ? "change" : "input") || !form.elements.model_repo.value) return;
+  if (event.type !== (isLookedUp ? "change" : "input") || !hasSource()) return;
   clearTimeout(timer);
   timer = setTimeout(refresh, 400);
 }
 
+restoreDraft();
+document.getElementById("sample").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || !event.target.matches("input")) return;
+  event.preventDefault();
+  refresh();
+});
+form.addEventListener("input", saveDraft);
 form.addEventListener("input", refreshSoon);
 form.addEventListener("change", refreshSoon);
 form.addEventListener("submit", (event) => {
@@ -42,6 +69,7 @@ form.addEventListener("submit", (event) => {
   if (isPreview || isSent) event.preventDefault();
   if (isPreview) return refresh();
   clearTimeout(timer);
+  saveDraft();
   isSent = true;
 });
 addEventListener("pageshow", () => (isSent = false));
@@ -49,6 +77,6 @@ addEventListener("pageshow", () => (isSent = false));
 const wrong = form.querySelector("[aria-invalid]");
 wrong?.focus();
 if (!wrong && !form.querySelector("#form-error").textContent) {
-  if (form.elements.model_repo.value) refresh();
+  if (hasSource()) refresh();
   else form.elements.model_repo.focus();
 }

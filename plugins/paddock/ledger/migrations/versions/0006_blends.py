@@ -1,4 +1,4 @@
-"""The members of blends, the requests that endpoints get, and the sessions of browsers."""
+"""Members of blends, requests to endpoints, browsers' sessions, and who began a teardown."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,6 +8,7 @@ down_revision = "0005"
 
 
 def upgrade() -> None:
+    op.add_column("submissions", sa.Column("teardown_reason", sa.Text))
     op.create_table(
         "blend_members",
         sa.Column("member_id", sa.Text, sa.ForeignKey("submissions.id"), primary_key=True),

@@ -1,52 +1,16 @@
 """The pages' scripts and layout, on the real gateway with the stub engine."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
 from paddock.gateway.pages.link import sign_in_link
 from tests.pages.reading import HOSTILE
-from tests.support.browser import PHONE, chromium, say, sign_in, watched_page
-from tests.support.models import write_model
+from tests.support.browser import PHONE, say, sign_in
 from tests.support.servers import wait_for
-from tests.support.stub_engine import stub_engine
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def stub():
-    """Started from another thread, since Playwright's event loop is running in this one."""
-    engine = stub_engine()
-    with ThreadPoolExecutor(1) as thread:
-        yield thread.submit(engine.__enter__).result()
-        thread.submit(engine.__exit__, None, None, None).result()
-
-
-@pytest.fixture
-def gateway(start_gateway, tmp_path):
-    write_model(tmp_path / "models" / "acme/tiny")
-    return start_gateway(models_dir=tmp_path / "models")
-
-
-@pytest.fixture
-def stranger(browser, gateway):
-    with watched_page(browser, base_url=gateway.url) as page:
-        yield page
-
-
-@pytest.fixture
-def page(stranger, gateway):
-    sign_in(stranger, gateway.url, gateway.token("root", "admin"))
-    return stranger
 
 
 def test_the_link_signs_in_and_leaves_the_token_nowhere_to_read(stranger, gateway):
@@ -87,7 +51,7 @@ def test_a_page_on_another_port_can_neither_post_nor_switch_the_account(page, ga
 def test_the_form_previews_and_marks_faults_while_it_is_filled_in(page, gateway):
     page.goto("/submit")
     expect(page.get_by_label("Bot template")).to_be_hidden()
-    page.get_by_label("Repo", exact=True).fill("acme/tiny")
+    page.get_by_label("Model repo", exact=True).fill("acme/tiny")
     page.get_by_label("Formatter").select_option("custom")
     page.get_by_label("Response template").fill("{nobody}")
     expect(page.locator("#response_template-error")).to_contain_text("not a placeholder")
@@ -166,9 +130,10 @@ def test_a_battle_is_blind_until_a_vote_by_key_or_by_mouse(page, gateway, stub):
     stub.answer = lambda body: [f"<i>{names.index(body['model']) + 1}</i>"]
     page.goto("/battle")
     say(page, "Hello")
-    expect(page.locator(".round")).to_be_focused()
+    expect(page.locator(".ballot")).to_be_visible()
     assert not re.search("acme|img", page.locator("main").inner_html())
     number = page.locator("[data-side=b] .text").inner_text().strip("<i/>")
+    page.keyboard.press("Shift+Tab")
     page.keyboard.press("b")
     expect(page.locator(".won .author")).to_have_text(f"{HOSTILE} {number}")
     assert gateway.client().get(f"/models/{names[int(number) - 1]}").json()["num_wins"] == 1
@@ -195,4 +160,4 @@ def test_no_page_is_wider_than_a_phone_whether_empty_or_full(page, gateway, stub
     a, b = gateway.deployed(stub.url, **long), gateway.deployed(stub.url)
     gateway.ledger.battles.add_imported([(a, b, "a")], "test")
     check("/", "/chat", "/battle", f"/submissions/{a}", f"/submissions/{a}/teardown")
-    check(f"/submit?from={b}")
+    check(f"/submit?from={b}", f"/comparison?a={a}&b={b}", "/shipped")

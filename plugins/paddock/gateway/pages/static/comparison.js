@@ -1,0 +1,23 @@
+import { converse, element, fill } from "./conversation.js";
+import { post } from "./requests.js";
+
+const names = JSON.parse(document.getElementById("replies").dataset.models);
+
+async function ask(conversation, signal) {
+  const answers = await Promise.all(names.map((name) => post(`/chat/${name}`, conversation, signal)));
+  const replies = answers.map((answer) => answer.predictions[0].trim());
+  return { replies, reply: replies[0], wasCut: answers.some((answer) => answer.wasCut) };
+}
+
+function draw({ replies }) {
+  const round = element("div", "round");
+  names.forEach((name, index) => {
+    const [card, text] = [element("div", "card side"), element("p", "text")];
+    fill(text, replies[index]);
+    card.append(element("h2", "", name), text);
+    round.append(card);
+  });
+  return round;
+}
+
+converse(`comparison/${names}`, ask, draw);
