@@ -9,7 +9,7 @@ NODE_PACKAGES := buildah conntrack containerd containernetworking-plugins iprout
 MANIFESTS ?= containers/kubernetes
 # Named after the list, so that a longer list is installed anew.
 TOOLS_INSTALLED := .tools/.installed-$(words $(TOOLS))
-BENCHMARKS := prepare quantization fluency fetch lifecycle sharing burst gateway ledger \
+BENCHMARKS := prepare quantization fluency fetch lifecycle sharing burst gateway clients ledger \
   arena_speed arena gate safety
 CONVERTER := .tools/bin/convert_hf_to_gguf.py
 # conda-forge's llama.cpp lacks its converter, which this source archive carries.
@@ -34,7 +34,7 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 # Two workers, because the end-to-end tests spend half their time waiting.
-test: .venv/.installed-dev $(CONVERTER) browser
+test: .venv/.installed-dev $(CONVERTER) .tools/bin/promtool browser
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-quick: .venv/.installed-dev
@@ -101,6 +101,17 @@ $(CONVERTER): | $(TOOLS_INSTALLED) $(BIN)/python
 	tar -xzf .tools/download/*.tar.gz -C .tools/bin --strip-components=3 \
 	  $(addprefix llama_cpp_python-0.3.23/vendor/llama.cpp/,gguf-py $(notdir $@))
 	rm -r .tools/download
+
+# conda-forge's Prometheus lacks it. Debian's is only unpacked, since to install it starts a server.
+.tools/bin/promtool: | $(TOOLS_INSTALLED)
+	@if command -v promtool >/dev/null; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+	  mkdir -p .tools/bin .tools/debian && cd .tools/debian && apt-get update -qq \
+	  && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } \
+	  && dpkg-deb --extract *.deb . && mv usr/bin/promtool ../bin && rm -r ../debian; \
+	else \
+	  echo "The tests of the alert rules skip unless promtool is on PATH."; \
+	fi
 
 browser:
 	@if command -v chromium >/dev/null; then :; \

@@ -11,7 +11,7 @@ x-paddock: &paddock
 
 x-airflow: &airflow
   <<: *paddock
-  image: paddock-airflow:0.1.0
+  image: paddock-airflow:0.2.0
   pull_policy: never
   environment:
     AIRFLOW__CORE__PARALLELISM: ${AIRFLOW__CORE__PARALLELISM:-8}
@@ -49,7 +49,7 @@ x-beside-the-tasks: &beside-the-tasks
 
 services:
   secrets:
-    image: paddock-airflow:0.1.0
+    image: paddock-airflow:0.2.0
     build:
       context: .
       dockerfile: containers/airflow.Dockerfile
@@ -162,7 +162,7 @@ services:
 
   gateway:
     <<: [*beside-the-tasks, *paddock]
-    image: paddock-gateway:0.1.0
+    image: paddock-gateway:0.2.0
     build:
       context: .
       dockerfile: containers/gateway.Dockerfile

@@ -6,5 +6,5 @@ serving: kserve
 modelCache:
   enabled: false
 settings:
-  PADDOCK_PREPARE_IMAGE: registry.example.com/paddock-prepare:0.1.0
+  PADDOCK_PREPARE_IMAGE: registry.example.com/paddock-prepare:0.2.0
   PADDOCK_GPU_MEMORY: 80

@@ -135,6 +135,7 @@ ingress:
   annotations: {}
   tlsSecret: ""
 
+# Also adds the alert rules and the Grafana dashboard of monitoring/.
 serviceMonitor:
   enabled: false
   # A secret whose key `token` holds a token of the gateway. The role `app` is enough.

@@ -61,7 +61,7 @@ spec:
               paddock migrate --wait 300
               exec airflow db migrate
           resources: {"requests":{"cpu":"250m","memory":"1Gi"}}
-          image: paddock-airflow:0.1.0
+          image: paddock-airflow:0.2.0
           envFrom:
             - configMapRef: {name: paddock}
             - secretRef: {name: paddock}
@@ -95,7 +95,7 @@ spec:
             periodSeconds: 120
             timeoutSeconds: 60
             failureThreshold: 3
-          image: paddock-airflow:0.1.0
+          image: paddock-airflow:0.2.0
           envFrom:
             - configMapRef: {name: paddock}
             - secretRef: {name: paddock}
@@ -123,7 +123,7 @@ spec:
             periodSeconds: 120
             timeoutSeconds: 60
             failureThreshold: 3
-          image: paddock-airflow:0.1.0
+          image: paddock-airflow:0.2.0
           envFrom:
             - configMapRef: {name: paddock}
             - secretRef: {name: paddock}
@@ -159,7 +159,7 @@ spec:
             periodSeconds: 120
             timeoutSeconds: 60
             failureThreshold: 3
-          image: paddock-airflow:0.1.0
+          image: paddock-airflow:0.2.0
           envFrom:
             - configMapRef: {name: paddock}
             - secretRef: {name: paddock}
@@ -187,7 +187,7 @@ spec:
             periodSeconds: 120
             timeoutSeconds: 60
             failureThreshold: 3
-          image: paddock-airflow:0.1.0
+          image: paddock-airflow:0.2.0
           envFrom:
             - configMapRef: {name: paddock}
             - secretRef: {name: paddock}

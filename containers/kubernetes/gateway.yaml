@@ -41,7 +41,7 @@ spec:
       initContainers:
         - name: migrate
           command: ["paddock","migrate","--wait","300"]
-          image: paddock-gateway:0.1.0
+          image: paddock-gateway:0.2.0
           envFrom:
             - configMapRef: {name: paddock}
             - secretRef: {name: paddock}
@@ -51,7 +51,7 @@ spec:
             capabilities: {drop: [ALL]}
       containers:
         - name: gateway
-          image: paddock-gateway:0.1.0
+          image: paddock-gateway:0.2.0
           envFrom:
             - configMapRef: {name: paddock}
             - secretRef: {name: paddock}

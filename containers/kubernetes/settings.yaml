@@ -12,7 +12,7 @@ data:
   PADDOCK_GPU_MEMORY: "80"
   PADDOCK_NAMESPACE: "paddock"
   PADDOCK_PLATFORM: "kubernetes"
-  PADDOCK_PREPARE_IMAGE: "registry.example.com/paddock-prepare:0.1.0"
+  PADDOCK_PREPARE_IMAGE: "registry.example.com/paddock-prepare:0.2.0"
   PADDOCK_SERVING: "kserve"
   PADDOCK_STORE: "s3://my-bucket/paddock"
   PADDOCK_URL: "http://127.0.0.1:8000"

@@ -18,6 +18,7 @@ from paddock.processes.daemon import Daemon
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.protocol import Target
 from tests.engines.test_contract import COUNTING, REPO, Contract, Served, truth_of
+from tests.engines.through_the_gateway import ThroughTheGateway
 from tests.support.fixtures import Pipeline
 from tests.support.models import save_adapter, save_model, write_tokenizer
 from tests.support.servers import wait_for
@@ -82,7 +83,10 @@ def served(paddock, run):
 def engine(paddock, smollm):
     (paddock.models / REPO).parent.mkdir(parents=True, exist_ok=True)
     (paddock.models / REPO).symlink_to(smollm)
-    yield served(paddock, start(paddock, REPO, "none"))
+    run = start(paddock, REPO, "none")
+    ready = served(paddock, run)
+    paddock.ledger.runs.mark_deployed(run)
+    yield ready
     paddock.installation.platform.stop_all()
 
 
@@ -91,7 +95,7 @@ def truth(smollm):
     return truth_of(smollm)
 
 
-class TestUnquantized(Contract):
+class TestUnquantized(Contract, ThroughTheGateway):
     def test_it_takes_as_many_stop_words_as_paddock_allows_it(self, engine):
         words = [f"never{number}" for number in range(MAX_STOP_STRINGS - 1)]
         assert engine.reply(COUNTING, words=[*words, ","]).text == " 13"

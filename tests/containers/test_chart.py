@@ -54,8 +54,8 @@ def secret(objects, name):
 
 def assert_accepted(api, objects):
     for manifest in objects.values():
-        # Its definition comes with Prometheus's operator.
-        if manifest["kind"] != "ServiceMonitor":
+        # Their definitions come with Prometheus's operator.
+        if manifest["kind"] not in ("ServiceMonitor", "PrometheusRule"):
             assert api.apply(manifest, dryRun="All")["kind"] == manifest["kind"]
         if manifest["kind"] in ("Deployment", "Job"):
             # Only a pod meets the namespace's security level.
@@ -101,7 +101,7 @@ def test_values_become_the_settings_that_they_mean(monkeypatch):
     assert {f"PADDOCK_{name.upper()}" for name in settings.model_fields_set} >= set(given)
     assert (settings.serving, settings.model_cache_size) == ("deployment", 200 * 2**30)
     assert (settings.max_gpus, settings.prepare_tolerations) == (2_000_000, [{"key": "spot"}])
-    assert settings.fetch_image == "example.com/team/paddock-gateway:0.1.0"
+    assert settings.fetch_image == "example.com/team/paddock-gateway:0.2.0"
     assert settings.url == "https://paddock.example.com"
     patch = objects["ConfigMap/paddock-files"]["data"][settings.service_patch.name]
     assert json.loads(patch) == EVERYTHING["servicePatch"]

@@ -17,6 +17,7 @@ from paddock.responders.clients.load import generated_tokens, open_requests
 from paddock.responders.clients.protocol import Sampling
 from paddock.responders.opening import Responders
 from paddock.submission.request import GenerationParams
+from tests.engines.through_the_gateway import ThroughTheGateway
 from tests.support import llamacpp
 from tests.support.fixtures import Pipeline
 from tests.support.servers import wait_for
@@ -277,7 +278,7 @@ class Contract:
         assert generated_tokens(url) - before == len(engine.ids("Zebras")) + 24
 
 
-class TestEngines(Contract):
+class TestEngines(Contract, ThroughTheGateway):
     pass
 
 

@@ -137,8 +137,10 @@ def test_predict_makes_one_engine_call_and_picks_the_likeliest_reply_that_says_s
 ):
     stub.replies, stub.logprobs = ["unlikely", "", "likely"], [-3, -0.1, -1]
     params = {"best_of": 3, "top_k": -1, "stopping_words": ["\n", "<|im_end|>"]}
-    answer = predict(gateway.client(), gateway.deployed(stub.url, generation_params=params)).json()
+    model = gateway.deployed(stub.url, generation_params=params)
+    answer = predict(gateway.client(), model).json()
     assert answer == {
+        "model": model,
         "predictions": ["likely"],
         "model_input": "<|im_start|>user\nHello!<|im_end|>\n<|im_start|>assistant\n",
     }

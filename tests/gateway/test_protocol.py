@@ -18,8 +18,8 @@ CALL = '{"name": "weather", "arguments": {"city": "Oslo"}}'
 WITH_TOOLS = (
     "{% if tools %}<|im_start|>tools {{ tools | tojson }}<|im_end|>{% endif %}"
     "{% for m in messages %}<|im_start|>{{ m.role }} {{ m.content }}"
-    "{% for c in m.tool_calls or [] %}CALL {{ c.function.arguments | tojson }}{% endfor %}<|im_end|>"
-    "{% endfor %}<|im_start|>assistant "
+    "{% for c in m.tool_calls or [] %}CALL {{ c.function.arguments | tojson }}{% endfor %}"
+    "<|im_end|>{% endfor %}<|im_start|>assistant "
 )
 
 

@@ -17,6 +17,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def model(pipeline, monkeypatch):
     monkeypatch.setattr("paddock.lifecycle.sweep.act._REVIVAL_SECONDS", 0)
+    # These tests edit the artifact to make its server misbehave, which would count as damage.
+    monkeypatch.setattr("paddock.lifecycle.sweep.survey._look_for_weights", lambda *_: None)
     return pipeline.deploy()
 
 

@@ -32,9 +32,9 @@ def test_no_two_servers_get_one_gpu(pipeline, monkeypatch):
     spec = STUB_SPEC.model_copy(update={"fills_its_gpus": True})
     monkeypatch.setattr(TransformersEngine, "serving_spec", lambda *_: spec)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6")
-    first, second = pipeline.deploy(gpus=2), pipeline.deploy()
+    first, second = pipeline.deploy(gpus=2), pipeline.deploy(dedicated=True)
     assert (gpus_of(first), gpus_of(second)) == ("4,5", "6")
     with pytest.raises(PermanentError, match="leave 0 free"):
-        pipeline.deploy()
+        pipeline.deploy(dedicated=True)
     retiring.tear_down(pipeline.installation, first.id, "a test")
-    assert gpus_of(pipeline.deploy()) == "4"
+    assert gpus_of(pipeline.deploy(dedicated=True)) == "4"

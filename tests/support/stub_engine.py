@@ -119,7 +119,7 @@ class StubEngine:
             texts = [text.partition(word)[0] for text in texts]
         usage = {"completion_tokens": sum(len(text.split()) for text in texts)}
         if body.get("stream"):
-            return await self._stream(request, texts, usage)
+            return await self._stream(request, texts, usage, "messages" in body)
         choices = [self._choice(body, index, text) for index, text in enumerate(texts)]
         return web.json_response({"choices": choices, "usage": usage})
 
@@ -131,7 +131,7 @@ class StubEngine:
             choice["logprobs"] = {"token_logprobs": [self.logprobs[index % len(self.logprobs)]]}
         return choice
 
-    async def _stream(self, request, texts, usage):
+    async def _stream(self, request, texts, usage, is_chat):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         events = []
@@ -141,6 +141,8 @@ class StubEngine:
             ]
             last = {"index": index, "text": "", "finish_reason": self.finish_reason}
             events.append({"choices": [last]})
+        for choice in (event["choices"][0] for event in events if is_chat):
+            choice["delta"] = {"content": choice["text"]}
         for event in [*map(json.dumps, [*events, {"choices": [], "usage": usage}]), "[DONE]"]:
             await response.write(f"data: {event}\n\n".encode())
             if self.breaks_off:

@@ -54,7 +54,7 @@ class KubernetesSettings(CoreSettings):
         "The gateway's is the smallest. Unset, it is `PADDOCK_PREPARE_IMAGE`.",
     )
     prepare_image: str = Field(
-        "paddock-prepare:0.1.0",
+        "paddock-prepare:0.2.0",
         description="The image built from `containers/prepare.Dockerfile`. "
         "It runs prepare pods and the `transformers` engine.",
     )

@@ -156,7 +156,10 @@ def test_a_chat_keeps_the_focus_and_its_text_and_says_what_was_cut(page, gateway
     expect(page.locator(".cut")).to_be_visible()
     expect(page.get_by_label("Memory")).to_be_focused()
     page.locator(".turn summary").click()
-    hidden = "document.querySelector('.turn pre').getBoundingClientRect().top >= composer.getBoundingClientRect().top"
+    hidden = (
+        "document.querySelector('.turn pre').getBoundingClientRect().top"
+        " >= composer.getBoundingClientRect().top"
+    )
     wait_for(lambda: not page.evaluate(hidden), "the prompt to come into view")
     stub.delay = 60
     say(page, "This hangs")

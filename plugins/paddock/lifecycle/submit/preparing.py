@@ -139,7 +139,8 @@ def _moves(installation: Installation, submission: Submission, commit: str | Non
     if (before.request.revision, before.request.subfolder) != (request.revision, request.subfolder):
         return []
     return [
-        f"`{request.revision}` has moved since {before.id}, from {before.revision[:7]} to {commit[:7]}."
+        f"`{request.revision}` has moved since {before.id}, "
+        f"from {before.revision[:7]} to {commit[:7]}."
     ]
 
 
