@@ -19,9 +19,11 @@ from benchmarks.arena_simulation import RULE, Life, simulate
 PLOT = Path(__file__).parents[1] / "docs" / "images" / "retirement.png"
 TIES = {"no ties": 0.0, "39% ties": 0.39}
 LENGTH = 200_000
+# The rule's constants were chosen on lower seeds.
+FIRST_SEED = 10_000
 GOOD = 20
 SHARES = {0: 50, -30: 5, -50: 20, -75: 5, -100: 15, -150: 5}  # Of arrivals, by Elo above the cut.
-TARGETS = {-50: 1000, -100: 400}
+TARGETS = {-50: 650, -100: 400}
 # Counting only those that have left would favour the quick ones, so late arrivals are left out.
 SETTLING = 50_000
 
@@ -33,7 +35,7 @@ def z_test(variance, _error_rate):
 def mixed(runs: int, length: int, ties: float, **options) -> list[Life]:
     """Two models lead the cut by 20 Elo, and no arrival is better than the cut."""
     lives = []
-    for seed in range(runs):
+    for seed in range(FIRST_SEED, FIRST_SEED + runs):
         gaps = random.Random(f"arrivals {seed}").choices([*SHARES], [*SHARES.values()], k=10_000)
         lives += simulate(iter([GOOD, GOOD, 0, *gaps]), length, ties, seed, **options)
     return lives
@@ -42,7 +44,7 @@ def mixed(runs: int, length: int, ties: float, **options) -> list[Life]:
 def close_race(runs: int, length: int, ties: float) -> list[Life]:
     """The worst case for a good model: three lead by 20 Elo, and every arrival is next best."""
     lives = []
-    for seed in range(1000, 1000 + runs):
+    for seed in range(FIRST_SEED, FIRST_SEED + runs):
         arrivals = itertools.chain([GOOD] * RULE.keep, itertools.repeat(0))
         # Hundreds of stays are affordable only with fewer looks. The risk here lies in the cap.
         lives += simulate(arrivals, length, ties, seed, look=2500)
@@ -107,8 +109,8 @@ def main() -> int:
 
     met, results = [], {}
     for label, ties in TIES.items():
-        print(f"Paddock, {label}: {runs(8)} mixed arenas of {LENGTH:,} battles")
-        results["Paddock", label] = mixed(runs(8), LENGTH, ties)
+        print(f"Paddock, {label}: {runs(16)} mixed arenas of {LENGTH:,} battles")
+        results["Paddock", label] = mixed(runs(16), LENGTH, ties)
         met.append(report_mixed(results["Paddock", label]))
         print(f"Repeated z-test, {label}: {runs(1)} such arena of {LENGTH // 2:,}")
         results["Repeated z-test", label] = mixed(runs(1), LENGTH // 2, ties, boundary=z_test)
@@ -120,8 +122,8 @@ def main() -> int:
         }
         plot(curves, TARGETS, PLOT)
     for label, ties in TIES.items():
-        print(f"Paddock, {label}: {runs(100)} close races of {LENGTH // 2:,} battles")
-        met.append(report_good(close_race(runs(100), LENGTH // 2, ties)))
+        print(f"Paddock, {label}: {runs(300)} close races of {LENGTH // 2:,} battles")
+        met.append(report_good(close_race(runs(300), LENGTH // 2, ties)))
     print("Every target is met." if all(met) else "A target is missed.")
     return not all(met)
 

@@ -54,3 +54,15 @@ def test_unavailable_models_are_never_picked_even_if_they_hold_all_the_places():
 @pytest.mark.parametrize(("names", "unavailable"), [("", ""), ("a", ""), ("ab", "b"), ("ab", "ab")])
 def test_there_is_no_pair_without_two_available_models(names, unavailable):
     assert picks([], names, list(unavailable), 1) == [None]
+
+
+def test_fresh_variants_of_one_model_do_not_crowd_out_another_newcomer():
+    elo, variants = {"a": 20, "b": 0}, [f"variant {n}" for n in range(10)]
+    contenders = [
+        Contender(name, 1, True, False, 0, weights=name.split()[0])
+        for name in [*elo, "other", *variants]
+    ]
+    matchmaker = Matchmaker(judge(tally(*round_robin(elo, 400)), contenders, RULE))
+    rng = random.Random(0)
+    battles = Counter(name.split()[0] for _ in range(4000) for name in matchmaker.pick(rng))
+    assert battles["other"] == pytest.approx(battles["variant"], rel=0.15)

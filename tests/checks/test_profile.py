@@ -21,7 +21,7 @@ from tests.support.stack import HELLO
 @pytest.fixture
 def model(stub, deploy, monkeypatch):
     monkeypatch.setattr(profiling, "QUIET_SECONDS", 0.3)
-    monkeypatch.setattr("paddock.checks.profile.CONCURRENCIES", (1, 2))
+    monkeypatch.setattr("paddock.lifecycle.checks.profiling.CONCURRENCIES", (1, 2))
     monkeypatch.setattr("paddock.checks.profile._MIN_GAIN", 0)
     monkeypatch.setattr("paddock.checks.profile._LEVEL_SHARE", 0.001)
     stub.delay = 0.02

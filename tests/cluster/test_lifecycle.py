@@ -111,8 +111,11 @@ def test_models_share_a_pod_live_through_its_loss_and_an_upgrade_and_leave_nothi
     assert ready_pods(release, record) == {successor}
 
     assert any(path.suffix == ".safetensors" for path in release.cached())
-    release.tear_down(record)
-    assert release.record(record["submission_id"])["status"] == "torndown"
+    made = release.gateway.post("/admin/tokens", json={"name": "grace", "role": "admin"}).json()
+    as_grace = {"Authorization": f"Bearer {made['token']}"}
+    release.gateway.post(f"/models/{record['submission_id']}/teardown", headers=as_grace)
+    events = release.wait_until(record["submission_id"], "torndown")["events"]
+    assert [each["reason"] for each in events[-2:]] == ["teardown by grace"] * 2
     assert ready_pods(release, record) == {successor}
     assert know_paris(release, joiners[:2]) == [True, True]
     release.tear_down(*joiners)

@@ -115,6 +115,7 @@ def test_models_are_submitted_watched_talked_to_voted_on_and_resubmitted(stack):
         page.wait_for_url("**/battle")
         say(page, "Who is better?")
         expect(page.locator(".ballot")).to_be_visible()
+        page.locator(".ballot button").first.focus()
         page.keyboard.press("a")
         expect(page.locator(".outcome")).to_contain_text("Your vote is counted")
         winner = page.locator(".won a").get_attribute("href").rpartition("/")[2]

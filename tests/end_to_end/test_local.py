@@ -110,7 +110,6 @@ def test_marking_a_run_failed_rolls_it_back(stack):
 def test_bad_conf_is_refused_before_anything_is_registered(stack):
     before = stack.json("list")["total"]
     for conf in (
-        {},
         {"model_repo": "a/b", "quantization_mode": "int3"},
         {"model_repo": "a/b", "generation_params": {"temperature": 7}},
     ):
@@ -119,7 +118,9 @@ def test_bad_conf_is_refused_before_anything_is_registered(stack):
         assert response.status_code == 400, response.text
     token = "hf_" + "x" * 34
     misspelt, leaky = stack.trigger("a/b", revison="main"), stack.trigger("a/b", hf_token=token)
-    assert (stack.finish(misspelt), stack.finish(leaky)) == ("failed", "failed")
+    empty = stack.airflow.trigger("paddock_submission", {})
+    assert {stack.finish(each) for each in (misspelt, leaky, empty)} == {"failed"}
+    assert "model_repo" in stack.task_log(empty, "register")
     assert "did you mean `revision`?" in stack.task_log(misspelt, "register")
     assert "revoke the token" in stack.task_log(leaky, "register")
     assert token not in stack.task_log(leaky, "*")
@@ -145,7 +146,11 @@ def test_the_command_line_manages_a_model_across_a_restart(stack):
     assert stack.json("deactivate", name)["status"] == "inactive"
     assert stack.servers(record) == []
     assert "inactive" in stack.run("chat", name, "Hi", status=1).stderr
-    assert stack.json("redeploy", name, "--wait")["artifact"]["cache_hit"]
+    assert stack.json("redeploy", name)["status"] == "pending"
+    wait_for(lambda: stack.record(name)["stage"] == "wait_ready", "the new server", 120)
+    stack.run("down")
+    stack.up()
+    assert stack.wait_until(name, "deployed")["artifact"]["cache_hit"]
     assert stack.predict(name).status_code == 200
     assert stack.json("teardown", name, "--wait")["status"] == "torndown"
     log = stack.run("logs", name).stdout

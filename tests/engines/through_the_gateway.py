@@ -24,9 +24,13 @@ class ThroughTheGateway:
     @pytest.fixture
     def gateway(self, paddock, engine, start_gateway):
         outside = {"url": f"{engine.target.url}/v1", "model": engine.target.model}
-        return start_gateway(
+        gateway = start_gateway(
             home=paddock.installation.settings.home, endpoints=json.dumps({"outside": outside})
         )
+        yield gateway
+        # The next test has the same ledger.
+        gateway.client().delete("/admin/tokens/app")
+        gateway.client().delete("/admin/tokens/root")
 
     @pytest.mark.parametrize("stream", [False, True])
     def test_a_schema_and_a_demanded_tool_are_met_or_refused(self, gateway, engine, stream):
@@ -66,3 +70,4 @@ class ThroughTheGateway:
         streamed = "".join(c.choices[0].delta.content or "" for c in create(stream=True, **asked))
         assert "Norway" in whole
         assert "Norway" in streamed
+        gateway.ledger.submissions.deactivate(name, "the test")

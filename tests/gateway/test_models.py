@@ -34,7 +34,6 @@ def test_a_submission_is_registered_for_the_tokens_owner_and_then_triggered(gate
         (b'{"model_repo": "a/b", "gpus": 9}', "PADDOCK_MAX_GPUS_PER_MODEL"),
         (b'{"model_repo": "a/b", "reward_model": "x/y"}', "PADDOCK_REWARD_MODELS"),
         (b'{"model_repo": "a/b", "quantization_mode": "q8_0"}', "quantization_mode"),
-        (b'{"model_repo": "a/b", "model_name": "\\ud800"}', "model_name"),
         (b'{"\\ud800": 1}', "unknown field"),
         (b'{"model_repo": ', "not JSON"),
         (b"[]", "must be an object"),

@@ -96,8 +96,8 @@ def test_errors_have_openais_shape_and_a_fitting_status(gateway, stub, stream):
     assert caught.value.code == "model_not_found"
     with pytest.raises(openai.BadRequestError, match="temperature"):
         ask(gateway, name, stream=stream, temperature=9)
-    with pytest.raises(openai.BadRequestError, match="`tools` is not supported"):
-        ask(gateway, name, stream=stream, tools=[{"type": "function", "function": {"name": "f"}}])
+    with pytest.raises(openai.BadRequestError, match="`logit_bias` is not supported"):
+        ask(gateway, name, stream=stream, logit_bias={"1": 5})
     with pytest.raises(openai.AuthenticationError):
         client_of(gateway, "wrong").models.list()
     stub.status = 500
@@ -130,8 +130,9 @@ def test_the_champion_is_the_best_that_is_eligible_tested_and_safe(start_gateway
     assert ask(gateway, "champion").model == champion
     assert [model.id for model in client_of(gateway).models.list()] == [
         "champion",
-        *order[1:],
+        *order[1:-1],
         untested,
+        last,
     ]
     gateway.client().post(f"/models/{champion}/deactivate")
     assert ask(gateway, "champion").model == second

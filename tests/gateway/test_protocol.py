@@ -157,6 +157,7 @@ def test_callers_leave_a_frozen_champion_until_it_answers_again(
     rows = [(first.id, second.id, "a"), (second.id, third.id, "a")] * 20
     gateway.ledger.battles.add_imported(rows, "root")
     process = pipeline.installation.platform._daemon(first.service.name).process()
+    gateway.token("root", "admin")
     process.suspend()
     try:
         with ThreadPoolExecutor(2) as pool:

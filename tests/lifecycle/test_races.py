@@ -122,6 +122,8 @@ def test_a_new_commit_in_the_middle_of_a_prepare_changes_nothing(pipeline, hub, 
         assert submission.revision == read_manifest(location).commit == revision
         for shard in folder.glob("*.safetensors"):
             assert location.read_bytes(shard.name) == shard.read_bytes()
+    moved = f"`main` has moved since {run.submission_id}, from {commit[:7]} to {newer[:7]}."
+    assert [pipeline.get(each).checkpoint["warnings"] for each in (run, again)] == [[], [moved]]
 
 
 def test_twenty_submissions_at_once_make_one_service_and_the_last_to_go_deletes_it(pipeline):

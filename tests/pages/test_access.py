@@ -12,6 +12,8 @@ ROLES = ["app", "developer", "admin"]
 OPEN = {"/sign-in", "/sign-out", "/static/paddock.css"}
 FOR_APPS = ("/chat", "/battle", "/docs", "/static")
 ROUTES = [(method, route.path) for route in site.router.routes for method in route.methods]
+# It only points to /v1.
+ROUTES.remove(("POST", "/chat/completions"))
 GUARDED = [(method, path) for method, path in ROUTES if path not in OPEN]
 
 
@@ -29,7 +31,7 @@ def test_no_page_is_open_without_a_live_token(gateway):
             assert (sent.status_code, sent.next_request.url.path) == (303, "/sign-in"), path
             refused = client.request(method, address(path), headers={"Accept": "*/*"})
             assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
-            assert "token" in refused.json()["detail"]
+            assert re.search("token|sign-in has run out", refused.json()["detail"])
     assert "text/css" in stranger.get("/static/paddock.css").headers["Content-Type"]
 
 
@@ -151,7 +153,10 @@ def test_the_reference_has_every_route_with_its_role_and_fields(gateway):
     assert len(headings) == sum(map(len, described.values()))
     assert {"GET /health open", "POST /battles app", "POST /admin/tokens admin"} <= set(headings)
     rows = texts(page, ".schema tr")
-    assert "generation_params.best_of integer 8 by default, at least 1, at most 64" in rows
+    best_of = next(row for row in rows if row.startswith("generation_params.best_of"))
+    assert best_of.startswith(
+        "generation_params.best_of integer 8 by default, at least 1, at most 64"
+    )
     assert all(page.find(id=link["href"][1:]) for link in page.select("main a[href^='#']"))
 
 

@@ -52,7 +52,8 @@ def test_the_timeline_follows_the_run_to_its_error(gateway):
     runs.finish_rollback(run)
     page = show(gateway, run.submission_id)
     assert states(page)[:3] == ["done", "failed", "waiting"]
-    assert texts(page, "#trouble") == ["Error in prepare No config.json. Check model_repo."]
+    (trouble,) = texts(page, "#trouble")
+    assert trouble.startswith("Error in prepare No config.json. Check model_repo. The first sweep")
     assert texts(page, "#trouble p code") == ["model_repo"]
 
 
@@ -70,12 +71,13 @@ def test_each_button_does_its_work_and_is_offered_only_when_it_can(gateway, stub
         page = parse(client.post(f"/submissions/{name}/{action}", follow_redirects=True))
         return texts(page, f"#summary .status, {BUTTONS}")
 
-    assert texts(show(gateway, name), BUTTONS) == ["Chat", "Resubmit", "Deactivate", "Tear down"]
+    offered = ["Chat", "Compare", "Resubmit", "Deactivate", "Tear down"]
+    assert texts(show(gateway, name), BUTTONS) == offered
     assert "never be redeployed" in client.get(f"/submissions/{name}/teardown").text
     assert gateway.triggered == []
-    assert press("deactivate") == ["Inactive", "Resubmit", "Redeploy", "Tear down"]
-    assert press("redeploy") == ["Pending", "Resubmit", "Tear down"]
-    assert press("teardown") == ["Tearing down", "Resubmit"]
+    assert press("deactivate") == ["Inactive", "Compare", "Resubmit", "Redeploy", "Tear down"]
+    assert press("redeploy") == ["Pending", "Compare", "Resubmit", "Tear down"]
+    assert press("teardown") == ["Tearing down", "Compare", "Resubmit"]
     assert "being torn down" in parse(client.post(f"/submissions/{name}/redeploy"), 409).text
     dags = [dag.removeprefix("paddock_") for dag, _, _ in gateway.triggered]
     assert dags == ["teardown", "submission", "teardown"]
@@ -91,7 +93,7 @@ def test_another_developer_sees_the_record_and_nothing_private(gateway, stub):
     assert all(f"private {what}" in own for what in ("line", "reply", "log"))
     page = show(gateway, name, bob)
     assert "private" not in str(page)
-    assert (texts(page, BUTTONS), "50.0%" in page.text) == (["Chat"], True)
+    assert (texts(page, BUTTONS), "50.0%" in page.text) == (["Chat", "Compare"], True)
     for action in ("deactivate", "redeploy", "teardown"):
         assert bob.post(f"/submissions/{name}/{action}").status_code == 403
     for path in (f"/submissions/{name}/teardown", f"/submit?from={name}"):

@@ -114,7 +114,7 @@ def test_the_preview_is_the_prompt_that_the_deployed_model_gets(gateway, stub, f
 def test_the_preview_says_when_it_cannot_get_the_tokenizer(gateway, tmp_path):
     client = browsing(gateway)
     page = parse(post(client, "/submit/preview", model_repo="acme/late"))
-    assert "acme/late" in texts(page, "#preview .notice")[0]
+    assert "acme/late" in texts(page, "#model_repo-error")[0]
     write_model(tmp_path / "models" / "acme/late")
     assert parse(post(client, "/submit/preview", model_repo="acme/late")).select(".prompt")
 

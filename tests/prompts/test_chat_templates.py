@@ -185,7 +185,8 @@ def test_names_reach_a_model_that_has_a_chat_template(tmp_path, style, fields, s
 
 def test_names_give_way_to_the_newest_message(tmp_path):
     cut = formatter(write_tokenizer(tmp_path), "auto", 24)
-    assert cut.format(saying("Hi", bot_name="K" * 200)) == cut.format(saying("Hi"))
+    named = cut.format(saying("Hi", bot_name="K" * 200))
+    assert (named.ids, named.was_cut) == (cut.format(saying("Hi")).ids, True)
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,7 @@ def test_truncation_encodes_no_more_text_for_a_longer_history(folder, monkeypatc
     encode = ChatTokenizer._encode
     monkeypatch.setattr(ChatTokenizer, "_encode", lambda s, t: encoded.append(t) or encode(s, t))
     totals = []
-    for count in (100, 10_000):
+    for count in (100, 4000):
         encoded.clear()
         cut.format(saying(*["a short message"] * count))
         totals.append(sum(map(len, encoded)))

@@ -44,6 +44,8 @@ def test_defaults_are_the_documented_ones():
         "dedicated": False,
         "adapter_mode": None,
         "tags": {},
+        "blend": None,
+        "endpoint": None,
         "system_prompt": None,
         "reward_model": "default",
         "formatter": "auto",

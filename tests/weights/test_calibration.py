@@ -108,8 +108,8 @@ def test_only_the_first_conversations_are_used(file):
         ("", "chats.jsonl is empty"),
         (f"{LINE}\n{LINE[:-5]}", "chats.jsonl, line 2 is not valid JSON"),
         (f'{LINE}\n{{"text": "Hello"}}', "line 2.* has no message"),
-        (LINE.replace("assistant", "tool"), "message 3 needs a `content`, and the `role`"),
-        (LINE.replace('"Yes."', "null"), "message 3 is not text"),
+        (LINE.replace("assistant", "robot"), "item 1: messages.2.role: input should be"),
+        (LINE.replace('"Yes."', "7"), "item 1: messages.2.content: input should be a valid string"),
     ],
 )
 def test_a_bad_file_is_refused_with_the_place_and_the_setting(model, plan, file, text, cause):

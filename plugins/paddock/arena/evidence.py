@@ -8,15 +8,15 @@ from scipy.special import expit, logit
 from paddock.arena.fit import Fit
 from paddock.arena.tally import Floats, Ints
 
-Boundary = Callable[[Floats, float], Floats]
+Boundary = Callable[[Floats, Floats], Floats]
 """How far chance can carry a sum of scores below its mean, from its variance and an error rate."""
 
-ERROR_RATE = 0.002  # Well under the 1% that an arena may show: there the boundary is approximate.
-_TUNING = 3.0  # One over the square of the gap, in log-odds, that the boundary suits best: 100 Elo.
+ERROR_RATE = 0.003  # Well under the 1% that an arena may show: there the boundary is approximate.
+_TUNING = 6.0  # One over the square of the gap, in log-odds, that the boundary suits best: 70 Elo.
 _BATCH = 500
 
 
-def normal_mixture(variance: Floats, error_rate: float) -> Floats:
+def normal_mixture(variance: Floats, error_rate: Floats) -> Floats:
     """A fair walk ever falls this far with a chance of at most `error_rate`."""
     total = variance + _TUNING
     return np.sqrt(2 * total * np.log(np.sqrt(total / _TUNING) / (2 * error_rate) + 1))
@@ -29,11 +29,14 @@ def upper_bounds(fitted: Fit, players: Ints, rivals: Ints, boundary: Boundary) -
     that would tell as much. The boundary applies to the score of those battles, which unlike
     a gap over its standard error keeps its power when one side wins nearly all.
     """
-    # The rivals are the best of the players so far, and so the luckiest. Any could have been one.
-    error_rate = ERROR_RATE / max(len(players), 2)
     bounds = []
     for start in range(0, len(players), _BATCH):
-        score, battles, variance = _as_direct(fitted, players[start : start + _BATCH], rivals)
+        batch = players[start : start + _BATCH]
+        score, battles, variance = _as_direct(fitted, batch, rivals)
+        # The rivals are the best so far, and so the luckiest, and any player could have been one.
+        # The error rate is split among them as far as a rival's luck, and not the player's, counts.
+        doubt = np.minimum(fitted.battles[batch, None] / fitted.battles[rivals], 1)
+        error_rate = ERROR_RATE / max(len(players), 2) ** doubt
         bounds.append(logit(np.minimum(score + boundary(variance, error_rate) / battles, 1)))
     return np.vstack(bounds)
 

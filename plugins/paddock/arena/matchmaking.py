@@ -10,7 +10,7 @@ from itertools import accumulate
 from paddock.arena.retirement import Judgement, Rule, Verdict
 
 # Every verdict is a comparison with the models in the safe places, so they must be well measured.
-_AGAINST_PLACES = 0.5
+_AGAINST_PLACES = 0.9
 # A direct battle tells the most about one gap, and the cap is about to act on this one.
 _AGAINST_DISPLACED = 0.8
 _NEWCOMER, _CONTESTED, _CLEAR, _SETTLED = 4.0, 3.0, 1.0, 0.2

@@ -148,11 +148,17 @@ def test_a_battle_is_blind_until_a_vote_by_key_or_by_mouse(page, gateway, stub):
     assert gateway.ledger.battles.count() == 2
 
 
+STICKING_OUT = """[...document.querySelectorAll("body *")]
+    .filter((each) => each.getBoundingClientRect().right > innerWidth)
+    .slice(0, 8).map((each) => `${each.tagName}.${each.className}`)"""
+
+
 def test_no_page_is_wider_than_a_phone_whether_empty_or_full(page, gateway, stub):
     def check(*paths):
         for path in paths:
             assert page.goto(path).ok
-            assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
+            width = page.evaluate("document.documentElement.scrollWidth")
+            assert width <= PHONE["width"], (path, page.evaluate(STICKING_OUT))
 
     page.set_viewport_size(PHONE)
     check("/", "/chat", "/battle", "/docs", "/sign-in")

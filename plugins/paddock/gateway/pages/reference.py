@@ -88,7 +88,11 @@ def _operation(method: str, path: str, described: Json) -> Operation:
     bodies = described.get("requestBody", {}).get("content", {})
     status, response = min(described["responses"].items())
     answer = response.get("content", {}).get("application/json", {}).get("schema", {})
-    roles = [role for need in described.get("security", []) for [role] in need.values()]
+    roles = [
+        (named or ["any role"])[0]
+        for need in described.get("security", [])
+        for named in need.values()
+    ]
     return Operation(
         anchor=described["operationId"],
         method=method.upper(),

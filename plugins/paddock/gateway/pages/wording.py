@@ -85,7 +85,11 @@ def source_name(source: str) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+    """A name at its start, such as a repo's or a field's, stays as it is spelt."""
+    is_word = text.partition(" ")[0].rstrip(",:").isalpha()
+    return (text[:1].upper() + text[1:] if is_word else text) + (
+        "" if text.endswith((".", "?")) else "."
+    )
 
 
 def as_json(value: object) -> str:
