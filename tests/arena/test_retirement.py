@@ -51,8 +51,8 @@ def test_a_clear_loser_goes_with_its_figures_and_a_close_one_stays():
 @pytest.mark.parametrize(
     ("wins", "losses", "ties", "goes"),
     [
-        *[(36, 4, 0, True), (34, 6, 0, True), (47, 13, 0, True), (24, 0, 0, True)],
-        *[(10**6, 0, 0, True), (24, 0, 200, True)],
+        *[(36, 4, 0, True), (35, 5, 0, True), (47, 13, 0, True), (26, 0, 0, True)],
+        *[(10**6, 0, 0, True), (26, 0, 200, True)],
         *[(8, 0, 0, False), (28, 12, 0, False), (0, 0, 500, False), (3, 0, 500, False)],
     ],
 )
@@ -70,7 +70,7 @@ def test_a_fair_walk_rarely_crosses_the_boundary_however_often_it_is_looked_at()
 
 
 def test_the_bound_for_two_models_is_the_textbook_one():
-    score = 0.4 + evidence.normal_mixture(1000 / 4, 0.002 / 2) / 1000
+    score = 0.4 + evidence.normal_mixture(1000 / 4, 0.003 / 2) / 1000
     bound = verdicts([("a", "b", 600, 400)], "ab", keep=1)["b"].bound
     assert bound == pytest.approx(400 * np.log10(score / (1 - score)), abs=0.1)
 

@@ -78,8 +78,9 @@ def test_signing_in_and_out_works_over_https_behind_a_proxy(browser, gateway, ht
     ],
 )
 def test_what_the_hub_refuses_is_marked_at_its_field(
-    hub, page, tmp_path, repo, revision, field, words
+    hub, page, tmp_path, monkeypatch, repo, revision, field, words
 ):
+    monkeypatch.delenv("HF_TOKEN")
     model = write_model(tmp_path / "model")
     hub.add("org/private", model, private=True)
     hub.add("org/gated", model, gated=True)
