@@ -49,7 +49,8 @@ faults: .venv/.installed-dev $(TOOLS_INSTALLED)
 
 # Each benchmark also runs alone, as `.venv/bin/python -m benchmarks.NAME`.
 bench: .venv/.installed-dev $(TOOLS_INSTALLED)
-	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name || failed="$$failed $$name"; done; \
+	[ -z "$$failed" ] || { echo "These failed, or missed a target:$$failed"; exit 1; }
 
 docs: .venv/.installed
 	$(BIN)/python -m paddock.settings.page > docs/settings.md
