@@ -42,7 +42,7 @@ test-quick: .venv/.installed-dev
 
 # A real node and real vLLM. IMAGE_CACHE=FOLDER keeps the images' layers for the next run.
 test-cluster: .venv/.installed-dev $(CONVERTER) node-programs
-	$(BIN)/python -m tests.cluster $(BIN)/pytest --verbose -rP --show-capture=stdout tests/cluster
+	$(BIN)/python -m tests.cluster $(BIN)/pytest --verbose -rP --durations 8 --show-capture=stdout tests/cluster
 
 faults: .venv/.installed-dev $(TOOLS_INSTALLED)
 	FAULT_SEED=$(FAULT_SEED) $(BIN)/pytest --numprocesses 3 --verbose tests/faults

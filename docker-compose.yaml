@@ -18,6 +18,7 @@ x-airflow: &airflow
     AIRFLOW__CORE__EXECUTION_API_SERVER_URL: http://api-server:8080/execution/
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS: admin:admin
     AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE: /var/lib/paddock/passwords.json
+    AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT: 60
     AIRFLOW__API__BASE_URL: http://127.0.0.1:${PADDOCK_AIRFLOW_PORT:-8080}
     KUBECONFIG: /kubeconfig
     PADDOCK_HOME: /var/lib/paddock

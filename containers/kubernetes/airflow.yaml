@@ -73,6 +73,7 @@ spec:
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE, value: "/var/lib/paddock/passwords.json"}
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS, value: "admin:admin"}
             - {name: AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL, value: "3600"}
+            - {name: AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT, value: "60"}
             - {name: HF_HOME, value: "/var/lib/paddock/hub"}
           volumeMounts:
             - {name: home, mountPath: /var/lib/paddock}
@@ -107,6 +108,7 @@ spec:
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE, value: "/var/lib/paddock/passwords.json"}
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS, value: "admin:admin"}
             - {name: AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL, value: "3600"}
+            - {name: AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT, value: "60"}
             - {name: HF_HOME, value: "/var/lib/paddock/hub"}
           volumeMounts:
             - {name: home, mountPath: /var/lib/paddock}
@@ -135,6 +137,7 @@ spec:
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE, value: "/var/lib/paddock/passwords.json"}
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS, value: "admin:admin"}
             - {name: AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL, value: "3600"}
+            - {name: AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT, value: "60"}
             - {name: HF_HOME, value: "/var/lib/paddock/hub"}
           volumeMounts:
             - {name: home, mountPath: /var/lib/paddock}
@@ -171,6 +174,7 @@ spec:
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE, value: "/var/lib/paddock/passwords.json"}
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS, value: "admin:admin"}
             - {name: AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL, value: "3600"}
+            - {name: AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT, value: "60"}
             - {name: HF_HOME, value: "/var/lib/paddock/hub"}
           volumeMounts:
             - {name: home, mountPath: /var/lib/paddock}
@@ -199,6 +203,7 @@ spec:
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE, value: "/var/lib/paddock/passwords.json"}
             - {name: AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS, value: "admin:admin"}
             - {name: AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL, value: "3600"}
+            - {name: AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT, value: "60"}
             - {name: HF_HOME, value: "/var/lib/paddock/hub"}
           volumeMounts:
             - {name: home, mountPath: /var/lib/paddock}

@@ -129,6 +129,17 @@ class Release(Client):
             re.search(pattern, self.notes)[1] + more, shell=True, text=True
         )
 
+    def unsettled_logs(self):
+        """The last lines of each submission that is under way, or has failed."""
+        return "\n".join(
+            f"{record['submission_id']} {line['time']} {line['text']}"
+            for record in self.gateway.get("/models").json()["models"]
+            if record["status"] in ("pending", "failed")
+            for line in self.gateway.get(f"/models/{record['submission_id']}/logs").json()["lines"][
+                -30:
+            ]
+        )
+
     def model_pods(self, record):
         return items("pods", f"--selector=paddock/service={record['service_name']}")
 

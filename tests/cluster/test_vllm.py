@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shlex
+import shutil
 import statistics
 from dataclasses import replace
 
@@ -41,8 +42,10 @@ def paddock(tmp_path_factory):
     folder, installed = tmp_path_factory.mktemp("vllm"), vllm_environment()
     program = folder / "vllm"
     program.write_text(
-        f'#!/bin/sh\nexec {shlex.quote(str(installed / "bin/vllm"))} "$@" '
-        f"{shlex.join(CPU_ARGUMENTS)}\n"
+        # The kernel for 4-bit weights takes no float32.
+        '#!/bin/sh\ncase "$*" in *four-bit*) dtype=--dtype=bfloat16;; esac\n'
+        f'exec {shlex.quote(str(installed / "bin/vllm"))} "$@" '
+        f"{shlex.join(CPU_ARGUMENTS)} $dtype\n"
     )
     program.chmod(0o755)
     environment = CPU_ENVIRONMENT | {
@@ -137,7 +140,8 @@ def kinds(paddock):
     truths["adapter"] = truth_of(merged)
     save_int8(paddock.models / "acme/int8", base)
     runs["int8"] = start(paddock, "acme/int8", "auto")
-    runs["w4a16"] = start(paddock, "acme/base", "w4a16")
+    shutil.copytree(base, paddock.models / "acme/four-bit")
+    runs["w4a16"] = start(paddock, "acme/four-bit", "w4a16")
     truths["w4a16"] = truth_of(paddock.get(runs["w4a16"]).artifact["uri"])
     yield {kind: (run, truths[kind]) for kind, run in runs.items()}
     paddock.installation.platform.stop_all()
@@ -164,6 +168,10 @@ class TestArtifacts:
     def test_an_artifact_answers_like_its_source_and_unlike_another(
         self, paddock, kinds, kind, mode, other
     ):
+        import torch
+
+        if kind == "w4a16" and torch.backends.cpu.get_cpu_capability() != "AVX512":
+            pytest.skip("vLLM's kernel for 4-bit weights needs AVX-512")
         run, truth = kinds[kind]
         assert paddock.get(run).artifact["quantization_mode"] == mode
         engine = served(paddock, run)

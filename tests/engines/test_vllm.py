@@ -68,7 +68,7 @@ def test_every_flag_and_variable_exists(source, spec):
     known |= {"--" + name.replace("_", "-") for name in fields(frontend, "FrontendArgs")}
     model, *flags = spec.arguments
     assert (model, '"model_tag"' in frontend) == ("{model}", True)
-    assert {flag.partition("=")[0] for flag in flags} - known == set()
+    assert {flag.partition("=")[0] for flag in flags if flag.startswith("-")} - known == set()
     declared = re.findall(r'^    "(VLLM_\w+)": ', source("envs.py"), re.MULTILINE)
     assert {name for name in spec.environment if name.startswith("VLLM_")} <= set(declared)
 

@@ -204,6 +204,19 @@ def test_a_holder_that_never_made_its_pod_is_not_waited_for_long(bench, monkeypa
     assert pod_leases.is_free(bench.installation, second)
 
 
+def test_a_try_cut_off_after_a_cache_hit_keeps_nobody_waiting(bench, monkeypatch):
+    first, second, third = (bench.register() for _ in range(3))
+    bench.start(first)
+    bench.finish(first)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(pod_leases, "end", lambda *_: sys.exit())
+        bench.start(second)
+    assert bench.start(third) == "lease"
+    assert bench.start(second) is None
+    assert bench.holds_nothing()
+    assert bench.start(third) is None
+
+
 def test_a_pod_made_just_after_the_rollback_is_removed_again(bench):
     run = bench.register()
 

@@ -12,6 +12,7 @@ env:
     "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS" "admin:admin"
     "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE" "/var/lib/paddock/passwords.json"
     "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL" 3600
+    "AIRFLOW__SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT" 60
     "HF_HOME" "/var/lib/paddock/hub"
   }}
   {{- range $name, $value := .Values.airflow.env }}{{ $_ := set $env $name $value }}{{ end }}

@@ -80,6 +80,7 @@ class VllmEngine:
         if workload.adapter_rank is not None:
             rank, most = vllm_adapters.max_rank(workload.adapter_rank), workload.max_adapters
             slots = vllm_adapters.count_slots(size, workload.gpus, rank, most, self.settings)
+            arguments += ["--lora-target-modules", *vllm_adapters.MODULES]
             arguments += ["--enable-lora", f"--max-lora-rank={rank}", f"--max-loras={slots}"]
             arguments.append(f"--max-cpu-loras={max(most, slots)}")
             environment["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] = "1"

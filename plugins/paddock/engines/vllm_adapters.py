@@ -12,6 +12,11 @@ ARCHITECTURES = frozenset(
         *("Granite", "Llama", "Mistral", "Nemotron", "Phi3", "Qwen2", "Qwen3"),
     )
 )
+# By default vLLM makes room for adapters in the embeddings and the head too. Those adapters are
+# merged, and with that room its CPU build dies when it scores the prompts of two requests at once.
+MODULES = tuple(
+    f"{name}_proj" for name in ("q", "k", "v", "qkv", "o", "gate", "up", "gate_up", "down")
+)
 # Values of `--max-lora-rank`. The first covers most adapters, so that later ones can join.
 _RANKS = (64, 128, 256, 320, 512)
 _MOST_IN_A_BATCH = 8

@@ -65,6 +65,9 @@ class Uploader:
         store = installation.store_of(submission.request.engine).uri
         require_s3(store)
         if (job := begin(installation, run)) is None:
+            # An earlier try may have recorded the weights, and been cut off with the lease held.
+            if submission.artifact_reference:
+                pod_leases.end(installation, run, submission.artifact_reference)
             return None
         if not pod_leases.take(installation, run, job.uri):
             logger.info("Waiting for another run to finish with %s", job.uri)
