@@ -53,7 +53,7 @@ def fields(text, name):
 def spec(monkeypatch):
     monkeypatch.setenv("PADDOCK_VLLM_STREAMING", "true")
     size = ModelSize(1, 1, quant_method="fbgemm_fp8")
-    workload = Workload("m", 1088, 8, 2, "s3://bucket/key/", size)
+    workload = Workload("m", 1088, 8, 2, "s3://bucket/key/", size, adapter_rank=8)
     return VllmEngine(load_settings()).serving_spec(workload)
 
 

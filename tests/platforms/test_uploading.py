@@ -208,9 +208,10 @@ def test_a_try_cut_off_after_a_cache_hit_keeps_nobody_waiting(bench, monkeypatch
     first, second, third = (bench.register() for _ in range(3))
     bench.start(first)
     bench.finish(first)
-    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+    with monkeypatch.context() as patch:
         patch.setattr(pod_leases, "end", lambda *_: sys.exit())
-        bench.start(second)
+        with pytest.raises(SystemExit):
+            bench.start(second)
     assert bench.start(third) == "lease"
     assert bench.start(second) is None
     assert bench.holds_nothing()
