@@ -20,6 +20,8 @@ CPU_ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     # No worker process apart from the engine's, which would import everything a third time.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    # Even when eager, it compiles its code for log-probabilities, and the image has no compiler.
+    "TORCHDYNAMO_DISABLE": "1",
 }
 CPU_ARGUMENTS = [
     # Compiling takes minutes.

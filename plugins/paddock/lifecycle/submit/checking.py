@@ -73,6 +73,9 @@ async def _fluency(candidate: Candidate) -> Outcome:
     report = await check_fluency(candidate.responder, candidate.replies, settings)
     for problem in report.problems:
         logger.warning("%s", problem)
+    if report.problems and report.bits_per_byte is None:
+        # Scoring runs code that no other request does, and the server may have died of it.
+        require_alive(candidate.installation, candidate.run, patience=0)
     failure = PermanentError(
         f"The fluency check failed: {report.failure}",
         "Check the checkpoint, its tokenizer and the temperature. "
