@@ -3,6 +3,7 @@
 import json
 
 import openai
+import pytest
 
 from tests.cluster.models import SMOLLM
 from tests.cluster.node import kubectl
@@ -12,6 +13,8 @@ from tests.support.models import write_adapter
 from tests.support.servers import wait_for
 
 BRIEF = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 4}
+# On a CPU, vLLM writes under a token a second in FP8. test_vllm.py has it serve that.
+PLAIN = {"quantization_mode": "none", "generation_params": BRIEF}
 
 
 def capital_of_france(release, record):
@@ -44,12 +47,12 @@ def test_the_doctor_that_the_notes_name_finds_nothing_wrong(release):
 
 def join(release, folder):
     """The records of a variant and two adapters, which all find a service that runs."""
-    runs = [release.trigger(SMOLLM, generation_params=BRIEF | {"temperature": 0.5})]
+    runs = [release.trigger(SMOLLM, **PLAIN | {"generation_params": BRIEF | {"temperature": 0.5}})]
     modules = {f"model.layers.{n}.mlp.down_proj": (576, 1536) for n in range(30)}
     for name, spread in (("slight", 0.002), ("wild", 0.5)):
         adapter = write_adapter(folder / name, SMOLLM, modules=modules, spread=spread)
         release.hub.add(f"acme/{name}", adapter)
-        runs.append(release.trigger(f"acme/{name}", generation_params=BRIEF))
+        runs.append(release.trigger(f"acme/{name}", **PLAIN))
     ids = [release.record_of(run_id)["submission_id"] for run_id in runs]
     return [release.wait_until(each, "deployed", 600) for each in ids]
 
@@ -58,17 +61,18 @@ def know_paris(release, records):
     return ["Paris" in capital_of_france(release, each) for each in records]
 
 
+@pytest.mark.timeout(1500)
 def test_models_share_a_pod_live_through_its_loss_and_an_upgrade_and_leave_nothing(
     release, tmp_path
 ):
-    run_id = release.trigger(SMOLLM, generation_params=BRIEF)
+    run_id = release.trigger(SMOLLM, **PLAIN)
     record = release.record_of(run_id)
     name = f"pod/{record['service_name']}-uploader"
     uploader = wait_for(lambda: kubectl("get", name, "-o=json", check=False), "its pod", 180, 0.5)
     assert json.loads(uploader)["metadata"]["labels"]["kubernetes_pod_operator"] == "True"
     record = release.wait_until(record["submission_id"], "deployed", 600)
     print(record["stage_seconds"])
-    assert (record["engine"], record["artifact"]["quantization_mode"]) == ("vllm", "fp8")
+    assert (record["engine"], record["artifact"]["quantization_mode"]) == ("vllm", "none")
     assert record["stress"]["failed"] == 0
     assert sum(release.store.sizes().values()) > record["artifact"]["bytes"] > 100e6
     (pod,) = release.model_pods(record)
