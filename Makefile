@@ -20,7 +20,8 @@ export DO_NOT_TRACK := 1
 # Each task is a new process, and would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install lint test test-quick test-cluster faults bench docs manifests lock browser node-programs
+.PHONY: demo install lint test test-programs test-quick test-cluster faults bench docs manifests lock
+.PHONY: browser node-programs
 
 demo: install
 	$(BIN)/paddock demo
@@ -34,15 +35,18 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 # Two workers, because the end-to-end tests spend half their time waiting.
-test: .venv/.installed-dev $(CONVERTER) .tools/bin/promtool browser
+test: test-programs
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+test-programs: .venv/.installed-dev $(CONVERTER) .tools/bin/promtool browser
 
 test-quick: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses 2 -m "not slow" --hypothesis-profile quick
 
 # A real node and real vLLM. IMAGE_CACHE=FOLDER keeps the images' layers for the next run.
 test-cluster: .venv/.installed-dev $(CONVERTER) node-programs
-	$(BIN)/python -m tests.cluster $(BIN)/pytest --verbose -rP --durations 8 --show-capture=stdout tests/cluster
+	$(BIN)/python -m tests.cluster $(CLUSTER_TESTS_UNDER) \
+	  $(BIN)/pytest --verbose -rP --durations 8 --show-capture=stdout tests/cluster
 
 faults: .venv/.installed-dev $(TOOLS_INSTALLED)
 	FAULT_SEED=$(FAULT_SEED) $(BIN)/pytest --numprocesses 3 --verbose tests/faults
