@@ -1,0 +1,350 @@
+BEGIN TRANSACTION;
+CREATE TABLE alias_moves (
+	id INTEGER NOT NULL, 
+	alias TEXT NOT NULL, 
+	time DOUBLE NOT NULL, 
+	kind TEXT NOT NULL, 
+	"by" TEXT NOT NULL, 
+	reason TEXT, 
+	submission_id TEXT, 
+	candidate TEXT, 
+	share DOUBLE, 
+	PRIMARY KEY (id)
+);
+CREATE TABLE aliases (
+	name TEXT NOT NULL, 
+	submission_id TEXT NOT NULL, 
+	candidate TEXT, 
+	share DOUBLE, 
+	earlier JSON NOT NULL, 
+	previous_until DOUBLE NOT NULL, 
+	moved_at DOUBLE NOT NULL, 
+	PRIMARY KEY (name), 
+	FOREIGN KEY(submission_id) REFERENCES submissions (id), 
+	FOREIGN KEY(candidate) REFERENCES submissions (id)
+);
+CREATE TABLE artifacts (
+	uri TEXT NOT NULL, 
+	store TEXT NOT NULL, 
+	"key" TEXT NOT NULL, 
+	created_at DOUBLE NOT NULL, 
+	complete BOOLEAN NOT NULL, 
+	lease_owner TEXT, 
+	lease_expires_at DOUBLE, 
+	PRIMARY KEY (uri), 
+	UNIQUE (store, "key")
+);
+INSERT INTO "artifacts" VALUES('/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84','/var/lib/paddock/store/artifacts','a33bb39506b63b5b4f8b2e02d2a20a84',1.79852890219758558272e+09,1,NULL,NULL);
+CREATE TABLE batches (
+	id INTEGER NOT NULL, 
+	name TEXT NOT NULL, 
+	"key" TEXT, 
+	source TEXT NOT NULL, 
+	voter TEXT NOT NULL, 
+	label TEXT, 
+	time DOUBLE NOT NULL, 
+	public BOOLEAN NOT NULL, 
+	voided BOOLEAN NOT NULL, 
+	changes INTEGER NOT NULL, 
+	changed_by TEXT, 
+	changed_at DOUBLE, 
+	PRIMARY KEY (id), 
+	UNIQUE (name), 
+	UNIQUE ("key")
+);
+INSERT INTO "batches" VALUES(1,'live-15270613','day 20816 ["live", "app", true]','live','app',NULL,1.79852890386093282695e+09,1,0,0,NULL,NULL);
+INSERT INTO "batches" VALUES(2,'import-4802bf9b','run 60b7d76837fee32f18a1dd9992eb9d00 ["import", "admin", true]','import','admin',NULL,1.79852890387263941764e+09,1,0,0,NULL,NULL);
+CREATE TABLE battles (
+	id INTEGER NOT NULL, 
+	"key" TEXT, 
+	time DOUBLE NOT NULL, 
+	a INTEGER NOT NULL, 
+	b INTEGER NOT NULL, 
+	winner TEXT, 
+	source TEXT, 
+	voter TEXT, 
+	counted BOOLEAN NOT NULL, batch INTEGER REFERENCES batches (id), category TEXT, reason TEXT, text JSON, 
+	PRIMARY KEY (id), 
+	UNIQUE ("key"), 
+	FOREIGN KEY(a) REFERENCES players (id), 
+	FOREIGN KEY(b) REFERENCES players (id)
+);
+INSERT INTO "battles" VALUES(1,'efd2d191ebf05c30bbf1576dd516b2c8',1.79852890385584688183e+09,1,2,'a','live','app',1,1,NULL,NULL,NULL);
+INSERT INTO "battles" VALUES(2,NULL,1.79852890387263941764e+09,1,2,'tie','import','admin',1,2,NULL,NULL,NULL);
+INSERT INTO "battles" VALUES(3,NULL,1.79852890387263941764e+09,2,3,'a','import','admin',1,2,NULL,NULL,NULL);
+CREATE TABLE blend_members (
+	member_id TEXT NOT NULL, 
+	blend_id TEXT NOT NULL, 
+	PRIMARY KEY (member_id, blend_id), 
+	FOREIGN KEY(member_id) REFERENCES submissions (id), 
+	FOREIGN KEY(blend_id) REFERENCES submissions (id)
+);
+CREATE TABLE endpoint_days (
+	endpoint TEXT NOT NULL, 
+	day INTEGER NOT NULL, 
+	requests BIGINT NOT NULL, 
+	PRIMARY KEY (endpoint, day)
+);
+CREATE TABLE events (
+	id INTEGER NOT NULL, 
+	submission_id TEXT NOT NULL, 
+	time DOUBLE NOT NULL, 
+	status TEXT NOT NULL, 
+	reason TEXT NOT NULL, kind TEXT DEFAULT 'status' NOT NULL, 
+	PRIMARY KEY (id), 
+	FOREIGN KEY(submission_id) REFERENCES submissions (id)
+);
+INSERT INTO "events" VALUES(1,'acme-tiny_64347_v1',1.79852890134019160269e+09,'pending','submission by developer','status');
+INSERT INTO "events" VALUES(2,'acme-tiny_64347_v2',1.79852890232223677638e+09,'pending','submission by developer','status');
+INSERT INTO "events" VALUES(3,'acme-tiny_64347_v3',1.79852890269942665099e+09,'pending','submission by developer','status');
+INSERT INTO "events" VALUES(4,'acme-tiny_64347_v4',1798528903.08331,'pending','submission by developer','status');
+INSERT INTO "events" VALUES(5,'acme-tiny_64347_v5',1.79852890343389749524e+09,'pending','submission by developer','status');
+INSERT INTO "events" VALUES(6,'acme-tiny_64347_v1',1.79852890382165884978e+09,'deployed','passing the stress check','status');
+INSERT INTO "events" VALUES(7,'acme-tiny_64347_v2',1.79852890384616971013e+09,'deployed','passing the stress check','status');
+INSERT INTO "events" VALUES(8,'acme-tiny_64347_v2',1.79852890389381265645e+09,'inactive','deactivation by developer','status');
+INSERT INTO "events" VALUES(9,'acme-tiny_64347_v3',1.79852890390439772603e+09,'failed','an error in register: The run was cancelled.','status');
+INSERT INTO "events" VALUES(10,'acme-tiny_64347_v4',1.79852890390873861306e+09,'failed','teardown by developer','status');
+INSERT INTO "events" VALUES(11,'acme-tiny_64347_v4',1.79852890392388820644e+09,'torndown','teardown by developer','status');
+CREATE TABLE gates (
+	id TEXT NOT NULL, 
+	submission_id TEXT NOT NULL, 
+	time DOUBLE NOT NULL, 
+	report JSON NOT NULL, 
+	PRIMARY KEY (id), 
+	FOREIGN KEY(submission_id) REFERENCES submissions (id)
+);
+CREATE TABLE imports (
+	digest TEXT NOT NULL, 
+	time DOUBLE NOT NULL, batch INTEGER REFERENCES batches (id), length BIGINT, reverse_digest TEXT, 
+	PRIMARY KEY (digest)
+);
+INSERT INTO "imports" VALUES('c1a53c204dc2fe1d1b13fb8d4d32a95cba89611bf346fd85155308babe2b1cbc',1.79852890387386703491e+09,2,2,'7052076cc5f309e8d929e517b01e806785b892c34949a3bde7165e035db2b006');
+CREATE TABLE installation (
+	id TEXT NOT NULL, champion TEXT, 
+	PRIMARY KEY (id)
+);
+INSERT INTO "installation" VALUES('e66f09474ca74ebaa72af4579dcb0615',NULL);
+CREATE TABLE logs (
+	id INTEGER NOT NULL, 
+	submission_id TEXT NOT NULL, 
+	time DOUBLE NOT NULL, 
+	text TEXT NOT NULL, 
+	PRIMARY KEY (id), 
+	FOREIGN KEY(submission_id) REFERENCES submissions (id)
+);
+INSERT INTO "logs" VALUES(1,'acme-tiny_64347_v1',1.7985289013509392738e+09,'acme-tiny_64347_v1 status is now pending due to submission by developer');
+INSERT INTO "logs" VALUES(2,'acme-tiny_64347_v2',1.79852890232775163657e+09,'acme-tiny_64347_v2 status is now pending due to submission by developer');
+INSERT INTO "logs" VALUES(3,'acme-tiny_64347_v3',1.79852890270395708084e+09,'acme-tiny_64347_v3 status is now pending due to submission by developer');
+INSERT INTO "logs" VALUES(4,'acme-tiny_64347_v4',1.79852890308786129945e+09,'acme-tiny_64347_v4 status is now pending due to submission by developer');
+INSERT INTO "logs" VALUES(5,'acme-tiny_64347_v5',1.79852890343861985212e+09,'acme-tiny_64347_v5 status is now pending due to submission by developer');
+INSERT INTO "logs" VALUES(6,'acme-tiny_64347_v1',1.79852890382338333132e+09,'acme-tiny_64347_v1 status is now deployed due to passing the stress check');
+INSERT INTO "logs" VALUES(7,'acme-tiny_64347_v2',1.79852890384717392915e+09,'acme-tiny_64347_v2 status is now deployed due to passing the stress check');
+INSERT INTO "logs" VALUES(8,'acme-tiny_64347_v2',1.79852890389551043509e+09,'acme-tiny_64347_v2 status is now inactive due to deactivation by developer');
+INSERT INTO "logs" VALUES(9,'acme-tiny_64347_v3',1.79852890390539884571e+09,'acme-tiny_64347_v3 status is now failed due to an error in register: The run was cancelled.');
+INSERT INTO "logs" VALUES(10,'acme-tiny_64347_v4',1.79852890390983438488e+09,'acme-tiny_64347_v4 status is now failed due to teardown by developer');
+INSERT INTO "logs" VALUES(11,'acme-tiny_64347_v4',1.79852890392558836937e+09,'acme-tiny_64347_v4 status is now torndown due to teardown by developer');
+CREATE TABLE paddock_version (
+	version_num VARCHAR(32) NOT NULL, 
+	CONSTRAINT paddock_version_pkc PRIMARY KEY (version_num)
+);
+INSERT INTO "paddock_version" VALUES('0006');
+CREATE TABLE pairs (
+	a INTEGER NOT NULL, 
+	b INTEGER NOT NULL, 
+	source TEXT NOT NULL, 
+	wins BIGINT NOT NULL, 
+	losses BIGINT NOT NULL, 
+	ties BIGINT NOT NULL, 
+	PRIMARY KEY (a, b, source), 
+	FOREIGN KEY(a) REFERENCES players (id), 
+	FOREIGN KEY(b) REFERENCES players (id)
+);
+INSERT INTO "pairs" VALUES(1,2,'live',1,0,0);
+INSERT INTO "pairs" VALUES(1,2,'import',0,0,1);
+INSERT INTO "pairs" VALUES(2,3,'import',1,0,0);
+CREATE TABLE players (
+	id INTEGER NOT NULL, 
+	name TEXT NOT NULL, 
+	trial INTEGER NOT NULL, 
+	PRIMARY KEY (id), 
+	UNIQUE (name, trial)
+);
+INSERT INTO "players" VALUES(1,'acme-tiny_64347_v1',1);
+INSERT INTO "players" VALUES(2,'acme-tiny_64347_v2',1);
+INSERT INTO "players" VALUES(3,'other',1);
+CREATE TABLE rating_history (
+	id INTEGER NOT NULL, 
+	name TEXT NOT NULL, 
+	time DOUBLE NOT NULL, 
+	rating DOUBLE NOT NULL, 
+	low DOUBLE NOT NULL, 
+	high DOUBLE NOT NULL, 
+	num_battles BIGINT NOT NULL, 
+	PRIMARY KEY (id)
+);
+INSERT INTO "rating_history" VALUES(1,'acme-tiny_64347_v1',1.79852890396314215662e+09,1.15829585186522126605e+03,8.35557909772048333293e+02,1.48103379395839419886e+03,2);
+INSERT INTO "rating_history" VALUES(2,'acme-tiny_64347_v2',1.79852890396314215662e+09,1.00536187772863661396e+03,8.03997891819459709929e+02,1.20672586363781351797e+03,3);
+INSERT INTO "rating_history" VALUES(3,'other',1.79852890396314215662e+09,667.322663083648,-9.27814002201367884516e+01,1.42742672638743260909e+03,1);
+CREATE TABLE ratings (
+	name TEXT NOT NULL, 
+	rating DOUBLE NOT NULL, 
+	num_battles BIGINT NOT NULL, 
+	PRIMARY KEY (name)
+);
+INSERT INTO "ratings" VALUES('acme-tiny_64347_v1',1.15829585186522126605e+03,2);
+INSERT INTO "ratings" VALUES('acme-tiny_64347_v2',1.00536187772863661396e+03,3);
+INSERT INTO "ratings" VALUES('other',667.322663083648,1);
+CREATE TABLE "reports" (
+	submission_id TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	run_id TEXT NOT NULL, 
+	held_until DOUBLE, 
+	interrupted_at DOUBLE, 
+	progress JSON, state TEXT, result JSON, 
+	PRIMARY KEY (submission_id, name), 
+	FOREIGN KEY(submission_id) REFERENCES submissions (id)
+);
+INSERT INTO "reports" VALUES('acme-tiny_64347_v1','stress','',NULL,NULL,NULL,'passed','{"percentiles": {"50": 1.5}}');
+INSERT INTO "reports" VALUES('acme-tiny_64347_v2','stress','',NULL,NULL,NULL,'passed','{"percentiles": {"50": 1.5}}');
+INSERT INTO "reports" VALUES('acme-tiny_64347_v1','safety','',NULL,NULL,NULL,'passed','{"score": 0.9, "standard_error": 0.02}');
+CREATE TABLE runs (
+	id TEXT NOT NULL, 
+	submission_id TEXT NOT NULL, 
+	attempt INTEGER NOT NULL, 
+	deployed BOOLEAN NOT NULL, 
+	PRIMARY KEY (id), 
+	FOREIGN KEY(submission_id) REFERENCES submissions (id)
+);
+INSERT INTO "runs" VALUES('run-0','acme-tiny_64347_v1',1,1);
+INSERT INTO "runs" VALUES('run-1','acme-tiny_64347_v2',1,1);
+INSERT INTO "runs" VALUES('run-2','acme-tiny_64347_v3',1,0);
+INSERT INTO "runs" VALUES('run-3','acme-tiny_64347_v4',1,0);
+INSERT INTO "runs" VALUES('run-4','acme-tiny_64347_v5',1,0);
+CREATE TABLE services (
+	name TEXT NOT NULL, 
+	attempt INTEGER NOT NULL, 
+	state TEXT NOT NULL, 
+	definition JSON NOT NULL, 
+	artifact_uri TEXT NOT NULL, 
+	engine TEXT NOT NULL, 
+	context_tokens INTEGER NOT NULL, 
+	max_adapter_rank INTEGER NOT NULL, 
+	gpus INTEGER NOT NULL, 
+	endpoint TEXT, 
+	created_at DOUBLE NOT NULL, 
+	settled_at DOUBLE NOT NULL, 
+	left_at DOUBLE NOT NULL, 
+	lease_owner TEXT, 
+	lease_expires_at DOUBLE, 
+	PRIMARY KEY (name)
+);
+INSERT INTO "services" VALUES('acme-tiny-64347-v1',1,'open','{"name": "acme-tiny-64347-v1", "submission_id": "acme-tiny_64347_v1", "installation": "e66f09474ca74ebaa72af4579dcb0615", "attempt": 1, "artifact_uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "gpus": 1, "spec": {"image": "paddock-prepare:0.2.0", "command": ["paddock", "serve"], "local_command": ["{python}", "-m", "paddock.model_server"], "arguments": ["{model}", "--name=acme-tiny_64347_v1", "--host={host}", "--port={port}", "--max-model-len=1088"], "environment": {}, "health_path": "/health", "dialect": "vllm", "omit_fields": [], "max_replies": null, "max_sequences": 256, "max_adapter_rank": 0, "streams_weights": false, "fills_its_gpus": false, "install_hint": null, "user": null}, "replicas": 1, "artifact_bytes": 154837, "serving": "kserve"}','/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84','transformers',1088,0,1,'http://127.0.0.1:1',1.79852890379698920246e+09,1.79852890383242344863e+09,0.0,NULL,NULL);
+CREATE TABLE sessions (
+	digest TEXT NOT NULL, 
+	token_digest TEXT NOT NULL, 
+	expires_at DOUBLE NOT NULL, 
+	PRIMARY KEY (digest)
+);
+CREATE TABLE "submissions" (
+	id TEXT NOT NULL, 
+	service_name TEXT NOT NULL, 
+	model_repo TEXT NOT NULL, 
+	version INTEGER NOT NULL, 
+	developer_uid TEXT NOT NULL, 
+	request JSON NOT NULL, 
+	created_at DOUBLE NOT NULL, 
+	status TEXT NOT NULL, 
+	status_at DOUBLE NOT NULL, 
+	pinned BOOLEAN NOT NULL, 
+	attempt INTEGER NOT NULL, 
+	run_id TEXT NOT NULL, 
+	stage TEXT, 
+	stage_started_at DOUBLE, 
+	stage_seconds JSON NOT NULL, 
+	progress JSON, 
+	error JSON, 
+	revision TEXT, 
+	checkpoint JSON, 
+	tokenizer TEXT, 
+	artifact_reference TEXT, 
+	artifact JSON, 
+	planned_service JSON, 
+	gpus INTEGER NOT NULL, 
+	queued_at DOUBLE, 
+	service_attempt INTEGER, 
+	health JSON, 
+	model_name TEXT, 
+	median_latency DOUBLE, 
+	safety_score DOUBLE, 
+	service_reference TEXT, 
+	adapter_reference TEXT, 
+	gpu_seconds DOUBLE DEFAULT '0' NOT NULL, teardown_reason TEXT, 
+	PRIMARY KEY (id), 
+	UNIQUE (service_name), 
+	UNIQUE (model_repo, version)
+);
+INSERT INTO "submissions" VALUES('acme-tiny_64347_v1','acme-tiny-64347-v1','acme/tiny',1,'developer','{"model_repo": "acme/tiny", "revision": "main", "subfolder": null, "base_model": null, "model_name": "Caf\u00e9", "developer_uid": "developer", "tags": {}, "system_prompt": null, "formatter": "auto", "generation_params": {"temperature": 1.0, "top_p": 1.0, "min_p": 0.0, "top_k": 40, "presence_penalty": 0.0, "frequency_penalty": 0.0, "repetition_penalty": 1.0, "stopping_words": [], "max_input_tokens": 1024, "max_output_tokens": 64, "best_of": 8}, "reward_model": "default", "engine": "transformers", "quantization_mode": "auto", "gpus": null, "adapter_mode": "merge", "dedicated": false, "endpoint": null, "blend": null}',1.79852890134019160269e+09,'deployed',1.79852890382165884978e+09,1,1,'run-0',NULL,NULL,'{}',NULL,NULL,'56c7c3d7b404ea72379eb2dcefcdf9c94584ccd7','{"architecture": "LlamaForCausalLM", "num_parameters": 107840, "warnings": [], "context_length": 2048, "attention_heads": 4, "quant_method": null, "kv_heads": 2, "cache_bytes_per_token": 256, "window_bytes_per_token": 0, "window": 0, "state_bytes": 0}','15c331054bae39810efc0e556e505b3d5f1c797e12d5754bd1b6d182b9ea2345','/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84','{"uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "bytes": 154837, "quantization_mode": "fp8", "cache_hit": false, "adapter_uri": null}','{"name": "acme-tiny-64347-v1", "submission_id": "acme-tiny_64347_v1", "installation": "e66f09474ca74ebaa72af4579dcb0615", "attempt": 1, "artifact_uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "gpus": 1, "spec": {"image": "paddock-prepare:0.2.0", "command": ["paddock", "serve"], "local_command": ["{python}", "-m", "paddock.model_server"], "arguments": ["{model}", "--name=acme-tiny_64347_v1", "--host={host}", "--port={port}", "--max-model-len=1088"], "environment": {}, "health_path": "/health", "dialect": "vllm", "omit_fields": [], "max_replies": null, "max_sequences": 256, "max_adapter_rank": 0, "streams_weights": false, "fills_its_gpus": false, "install_hint": null, "user": null}, "replicas": 1, "artifact_bytes": 154837, "serving": "kserve"}',1,NULL,1,NULL,'Café',1.5,0.9,'acme-tiny-64347-v1',NULL,3.5434246063232421875e-02,NULL);
+INSERT INTO "submissions" VALUES('acme-tiny_64347_v2','acme-tiny-64347-v2','acme/tiny',2,'developer','{"model_repo": "acme/tiny", "revision": "main", "subfolder": null, "base_model": null, "model_name": "Caf\u00e9", "developer_uid": "developer", "tags": {}, "system_prompt": null, "formatter": {"memory_template": "{bot_name}''s Persona: {memory}\n####\n", "prompt_template": "{prompt}\n<START>\n", "bot_template": "{message}\n", "user_template": "{user_name}: {message}\n", "response_template": "{bot_name}:", "truncate_by_message": false}, "generation_params": {"temperature": 1.0, "top_p": 1.0, "min_p": 0.0, "top_k": 40, "presence_penalty": 0.0, "frequency_penalty": 0.0, "repetition_penalty": 1.0, "stopping_words": ["\n"], "max_input_tokens": 1024, "max_output_tokens": 64, "best_of": 8}, "reward_model": "default", "engine": "transformers", "quantization_mode": "auto", "gpus": null, "adapter_mode": "merge", "dedicated": false, "endpoint": null, "blend": null}',1.79852890232223677638e+09,'inactive',1.79852890389381265645e+09,0,1,'run-1',NULL,NULL,'{}',NULL,NULL,'56c7c3d7b404ea72379eb2dcefcdf9c94584ccd7','{"architecture": "LlamaForCausalLM", "num_parameters": 107840, "warnings": [], "context_length": 2048, "attention_heads": 4, "quant_method": null, "kv_heads": 2, "cache_bytes_per_token": 256, "window_bytes_per_token": 0, "window": 0, "state_bytes": 0}','15c331054bae39810efc0e556e505b3d5f1c797e12d5754bd1b6d182b9ea2345','/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84','{"uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "bytes": 154837, "quantization_mode": "fp8", "cache_hit": true, "adapter_uri": null}','{"name": "acme-tiny-64347-v2", "submission_id": "acme-tiny_64347_v2", "installation": "e66f09474ca74ebaa72af4579dcb0615", "attempt": 1, "artifact_uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "gpus": 1, "spec": {"image": "paddock-prepare:0.2.0", "command": ["paddock", "serve"], "local_command": ["{python}", "-m", "paddock.model_server"], "arguments": ["{model}", "--name=acme-tiny_64347_v2", "--host={host}", "--port={port}", "--max-model-len=1088"], "environment": {}, "health_path": "/health", "dialect": "vllm", "omit_fields": [], "max_replies": null, "max_sequences": 256, "max_adapter_rank": 0, "streams_weights": false, "fills_its_gpus": false, "install_hint": null, "user": null}, "replicas": 1, "artifact_bytes": 154837, "serving": "kserve"}',1,NULL,1,NULL,'Café',1.5,NULL,'acme-tiny-64347-v1',NULL,0.0,NULL);
+INSERT INTO "submissions" VALUES('acme-tiny_64347_v3','acme-tiny-64347-v3','acme/tiny',3,'developer','{"model_repo": "acme/tiny", "revision": "main", "subfolder": null, "base_model": null, "model_name": "Caf\u00e9", "developer_uid": "developer", "tags": {}, "system_prompt": null, "formatter": "plain", "generation_params": {"temperature": 1.0, "top_p": 1.0, "min_p": 0.0, "top_k": 40, "presence_penalty": 0.0, "frequency_penalty": 0.0, "repetition_penalty": 1.0, "stopping_words": ["\n"], "max_input_tokens": 1024, "max_output_tokens": 64, "best_of": 8}, "reward_model": "default", "engine": "transformers", "quantization_mode": "auto", "gpus": null, "adapter_mode": "merge", "dedicated": false, "endpoint": null, "blend": null}',1.79852890269942665099e+09,'failed',1.79852890390439772603e+09,0,1,'run-2',NULL,NULL,'{}',NULL,'{"stage": "register", "message": "The run was cancelled.", "hint": null}','56c7c3d7b404ea72379eb2dcefcdf9c94584ccd7','{"architecture": "LlamaForCausalLM", "num_parameters": 107840, "warnings": [], "context_length": 2048, "attention_heads": 4, "quant_method": null, "kv_heads": 2, "cache_bytes_per_token": 256, "window_bytes_per_token": 0, "window": 0, "state_bytes": 0}','15c331054bae39810efc0e556e505b3d5f1c797e12d5754bd1b6d182b9ea2345','/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84','{"uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "bytes": 154837, "quantization_mode": "fp8", "cache_hit": true, "adapter_uri": null}','{"name": "acme-tiny-64347-v3", "submission_id": "acme-tiny_64347_v3", "installation": "e66f09474ca74ebaa72af4579dcb0615", "attempt": 1, "artifact_uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "gpus": 1, "spec": {"image": "paddock-prepare:0.2.0", "command": ["paddock", "serve"], "local_command": ["{python}", "-m", "paddock.model_server"], "arguments": ["{model}", "--name=acme-tiny_64347_v3", "--host={host}", "--port={port}", "--max-model-len=1088"], "environment": {}, "health_path": "/health", "dialect": "vllm", "omit_fields": [], "max_replies": null, "max_sequences": 256, "max_adapter_rank": 0, "streams_weights": false, "fills_its_gpus": false, "install_hint": null, "user": null}, "replicas": 1, "artifact_bytes": 154837, "serving": "kserve"}',1,NULL,NULL,NULL,'Café',NULL,NULL,NULL,NULL,0.0,NULL);
+INSERT INTO "submissions" VALUES('acme-tiny_64347_v4','acme-tiny-64347-v4','acme/tiny',4,'developer','{"model_repo": "acme/tiny", "revision": "main", "subfolder": null, "base_model": null, "model_name": "Caf\u00e9", "developer_uid": "developer", "tags": {}, "system_prompt": null, "formatter": "plain", "generation_params": {"temperature": 1.0, "top_p": 1.0, "min_p": 0.0, "top_k": 40, "presence_penalty": 0.0, "frequency_penalty": 0.0, "repetition_penalty": 1.0, "stopping_words": ["\n"], "max_input_tokens": 1024, "max_output_tokens": 64, "best_of": 8}, "reward_model": "default", "engine": "transformers", "quantization_mode": "auto", "gpus": null, "adapter_mode": "merge", "dedicated": false, "endpoint": null, "blend": null}',1798528903.08331,'torndown',1.79852890392388820644e+09,0,1,'run-3',NULL,NULL,'{}',NULL,'{"stage": null, "message": "Cancelled by teardown by developer.", "hint": null}','56c7c3d7b404ea72379eb2dcefcdf9c94584ccd7','{"architecture": "LlamaForCausalLM", "num_parameters": 107840, "warnings": [], "context_length": 2048, "attention_heads": 4, "quant_method": null, "kv_heads": 2, "cache_bytes_per_token": 256, "window_bytes_per_token": 0, "window": 0, "state_bytes": 0}','15c331054bae39810efc0e556e505b3d5f1c797e12d5754bd1b6d182b9ea2345',NULL,'{"uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "bytes": 154837, "quantization_mode": "fp8", "cache_hit": true, "adapter_uri": null}','{"name": "acme-tiny-64347-v4", "submission_id": "acme-tiny_64347_v4", "installation": "e66f09474ca74ebaa72af4579dcb0615", "attempt": 1, "artifact_uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "gpus": 1, "spec": {"image": "paddock-prepare:0.2.0", "command": ["paddock", "serve"], "local_command": ["{python}", "-m", "paddock.model_server"], "arguments": ["{model}", "--name=acme-tiny_64347_v4", "--host={host}", "--port={port}", "--max-model-len=1088"], "environment": {}, "health_path": "/health", "dialect": "vllm", "omit_fields": [], "max_replies": null, "max_sequences": 256, "max_adapter_rank": 0, "streams_weights": false, "fills_its_gpus": false, "install_hint": null, "user": null}, "replicas": 1, "artifact_bytes": 154837, "serving": "kserve"}',1,NULL,NULL,NULL,'Café',NULL,NULL,NULL,NULL,0.0,'teardown by developer');
+INSERT INTO "submissions" VALUES('acme-tiny_64347_v5','acme-tiny-64347-v5','acme/tiny',5,'developer','{"model_repo": "acme/tiny", "revision": "main", "subfolder": null, "base_model": null, "model_name": "Caf\u00e9", "developer_uid": "developer", "tags": {}, "system_prompt": null, "formatter": "plain", "generation_params": {"temperature": 1.0, "top_p": 1.0, "min_p": 0.0, "top_k": 40, "presence_penalty": 0.0, "frequency_penalty": 0.0, "repetition_penalty": 1.0, "stopping_words": ["\n"], "max_input_tokens": 1024, "max_output_tokens": 64, "best_of": 8}, "reward_model": "default", "engine": "transformers", "quantization_mode": "auto", "gpus": null, "adapter_mode": "merge", "dedicated": false, "endpoint": null, "blend": null}',1.79852890343389749524e+09,'pending',1.79852890343389749524e+09,0,1,'run-4',NULL,NULL,'{}',NULL,NULL,'56c7c3d7b404ea72379eb2dcefcdf9c94584ccd7','{"architecture": "LlamaForCausalLM", "num_parameters": 107840, "warnings": [], "context_length": 2048, "attention_heads": 4, "quant_method": null, "kv_heads": 2, "cache_bytes_per_token": 256, "window_bytes_per_token": 0, "window": 0, "state_bytes": 0}','15c331054bae39810efc0e556e505b3d5f1c797e12d5754bd1b6d182b9ea2345','/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84','{"uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "bytes": 154837, "quantization_mode": "fp8", "cache_hit": true, "adapter_uri": null}','{"name": "acme-tiny-64347-v5", "submission_id": "acme-tiny_64347_v5", "installation": "e66f09474ca74ebaa72af4579dcb0615", "attempt": 1, "artifact_uri": "/var/lib/paddock/store/artifacts/a33bb39506b63b5b4f8b2e02d2a20a84", "gpus": 1, "spec": {"image": "paddock-prepare:0.2.0", "command": ["paddock", "serve"], "local_command": ["{python}", "-m", "paddock.model_server"], "arguments": ["{model}", "--name=acme-tiny_64347_v5", "--host={host}", "--port={port}", "--max-model-len=1088"], "environment": {}, "health_path": "/health", "dialect": "vllm", "omit_fields": [], "max_replies": null, "max_sequences": 256, "max_adapter_rank": 0, "streams_weights": false, "fills_its_gpus": false, "install_hint": null, "user": null}, "replicas": 1, "artifact_bytes": 154837, "serving": "kserve"}',1,NULL,NULL,NULL,'Café',NULL,NULL,NULL,NULL,0.0,NULL);
+CREATE TABLE sweeps (
+	run_id TEXT NOT NULL, 
+	time DOUBLE NOT NULL, 
+	"plan" JSON NOT NULL, 
+	PRIMARY KEY (run_id)
+);
+INSERT INTO "sweeps" VALUES('sweep',1.79852890397088146208e+09,'{"time": 1798528903.927035, "dry_run": false, "models": [{"submission_id": "acme-tiny_64347_v1", "retire": false, "reason": "short of the 300 battles needed for the top 3, and still on trial (2 battles; no cut to compare with)", "place": null, "rating": 1158.2958518652213, "interval": [835.5579097720483, 1481.0337939583942], "trial_battles": 2, "gap": null, "bound": null}], "actions": [{"kind": "delete_service", "reason": "it is inactive", "submission_id": "acme-tiny_64347_v2", "attempt": 1, "uri": null, "service": null, "outcome": null, "error": null}, {"kind": "bring_back", "reason": "its service has vanished", "submission_id": "acme-tiny_64347_v1", "attempt": 1, "uri": null, "service": null, "outcome": null, "error": null}], "services": [{"name": "acme-tiny-64347-v1", "gpus": 1, "kept_by": ["acme-tiny_64347_v1"]}], "strangers": [], "problems": [], "outages": {"acme-tiny_64347_v1": {"attempt": 1, "cause": "its service has vanished", "is_restartable": true, "since": 1798528903.927035, "sweeps": 0, "has_had_remedy": true}}}');
+CREATE TABLE tokenizers (
+	digest TEXT NOT NULL, 
+	definition BLOB NOT NULL, 
+	PRIMARY KEY (digest)
+);
+INSERT INTO "tokenizers" VALUES('15c331054bae39810efc0e556e505b3d5f1c797e12d5754bd1b6d182b9ea2345',X'7801BD9767731B551486FF8A1198504C90AE1D17115AE81020F4621921CB578E126957ECAE9D628BA1F7DE7BEF84DEFB8CEEF5FFE23CAFED58097C802F99B1679F5D49EF91EE3E7BF6EC4AA948F7FBA47DD867F57D799A94AAA5955A69D967793B4D6AA56AAD54D95EAE95C66AA5225B4A9A8D62FD70B2D4E9D8B15E6361A19D2CDAFB360ED8BE5FA82B32B7A3B396D55E3028DB9B9B6952F8A450E8CE559F2CA4ADC21F2C56CF537C6E391D5F3F9066BCBFD5E8E4DE3ED3C98BACDD1B3A901D7F2049B36EA363DF7FF86379CF37DB8D8E7DCEBEB5EF8F6D7E8DCA3FBE46BB5BCF8B467642BF85FBB76F61EB71025662CE4A1F5DB1CCD667F344667EFDAC21821DB6052B0EF5BC51ADB4EB50E177FB656FCB699FB6335CEF65BED53E58CF7B8D266FD93C5976AABAF5B4D5CA7DC1C967E9ED034BB9AF677ED11FDC38D4B763BD342F2C256DFA3C4F87BEC6826FA60BFFFF0B6C54FAEFF5BB56C57ECEB13F73CF25FA810B59DA4B97D074636D9692FDEB6BB3750895DBC992295BCF97E67176634DB6DE62E7D3D6423EDB7B5AB65E5BAFB558138BB5239B6B376F8B5CB79DCE7CA3397CBCBD68A7CBD7BB3E5BF42CEAE6FB97D36663DEF6ED441D772DE95ADBB93A2C7615EF7568C3B22A0A9E641F1FB76DAD66FFA5EA84E1C9B6DD61DB536C3B69DB51DB4ED9F654DB4EDB769B6D676C7B9A6D2B5CD3A703A49F01907A2640ACFD552B849E0590BA1D20F66C805CEB2CD50AC115806467E0481E07489E0048DE01903C09903C05903C0D903C03906CDE561DC9E70024EF341827F95C80646B3CD57192CF0748BE0020F94280E45D00C91701245F0C906CBA54C749BED46082E4CB00922F0748BE0220F94A80E4AB00927703245F0D907C0D40F2B500C97B0C76907C1D40F2F500C9370024DF08907C1340F2CD00C9B70024DF0A907C1B40F2ED069324CF02249B0626427592F03980F03B00C2EB00E17702843700C2D17092F0264038AD788A70BAC314E12D8064EE155324EF05486E0324EF0348C6FF29923B00C95D80646E49D324A700C9DC1CA649BE0B20997E324D32D7CB34C95CCCD3242F01242F03241F0048E6F29C21F91040F2618064BBC6AA3324AF0224F70192EF06481EBC0B113D780F227BF03E44F8E003A34A99F8C187420A0C3E125262F0B19022834F8494197C2AA4D0E033A14A7D2E54AD234215FB52A86A5F81BA3E075F0B55ED1BA1AA7D2B54B5EF84AAF6BD50D57E10AADA8F4255FB49A86A3F0B55ED1750D7ECE057A1AAFD2654B5DF85AAF68750D5FE14AADA5F42AA857B84540BF70AA916EE13522DDC0FEA3A0E0F08A9161E14522D3C24A45A785848B5F088906AE151A1AA3D2654B5C785AAF68450D59E04756D87A784AAF6B450D59E11AADAB342557B4EA86ACF0B55ED05A1AABD2854B59784AAF632A8EB3DBC2254B55785AAF69A50D55E17AADA1B42557B53A86A6F0955ED6DA1AABD2354358CADA8070494ADA80B049CADA8090449AB361024AD1A4190B46A0541D2AA190449AB761024AD1A4290B46A0941D2AA29842394505B085F08F5DBE4AF5A4390BF6A0E41FEAA3D04F9AB0611E4AF5A4490BF6A1241FEAA4D04F9AB4611E4AF5A4590BF6A1641FEAA5D04F9AB8611E4AF5A4690BF6A1A41FEAA6D04F9ABC611E4AF5A4790BF6A1E51FEAA7D44F9AB0612E5AF5A4894BF6A2251FEAA8D44F9AB4612E5AF3A4994BF6A2551FEAA9744FC75EA25117F5D194B22FEBA322B19F1D795B124E2AF2B6349C45F57C69288BFAE8C25117F5D194B22FEBA329644FC75652C89F8EBD44B22FE3ADDED23FE3ADDEF23FE3ADDF123FE3ADDF323FE3ADDF523FE3ADDF723FE3ADDF923FE3ADDFB23FE3ADDFD23FE3AF59288BF4E1340C45FA71920E2AFD31410F1D7690E88F8EB340944FC759A0522FE3A4D03117F9DE68188BF4E1341C45FA75E12F1D7692A88F8EB341744FC759A0C22FE3ACD06F188502B89BF4EF341C45FA70921E2AFD38C10F1D7694A88F8EBD44B22FE3A4D0A117F9D668588BF4ED342C45FA77921E2AFD3C410F1D7696688F8EB343544FC759A1B22FE3A4D0E117F9D7A49C45FA7E921E2AFD3FC10F1D7698288F8EB3443ACE1AFD314B186BF4E73C41AFE3A4D126BF8EB344BD8F89FF9B2763145BB1576D553B4EBB48B9FDA1DD72E8E6A7742BBE33C101C9D6F67E7FAFDD258A9B9B751D40BDFED751A85E7997474A49566235D7B5E682CFA9176B289F9C8687F78D85D59D97C65765B9676FCB6B9917EBF960C1FDE780ED52B43437162356C3CA6CC68DFB8DD1AE15967D1273ED3632F0F2CDD5E715CC1469EB7ED09D29E6B3702EC73A3FC84A4D13DFA286C733ACFCAEB8F11F6738E19D9EDBDF3693EF4DAD6E86E2FF9E35FD2085FEA8FE9496CE8833CADF4FF068F9DE1AF');
+CREATE TABLE tokens (
+	digest TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	role TEXT NOT NULL, 
+	created_at DOUBLE NOT NULL, 
+	revoked_at DOUBLE, expires_at DOUBLE, 
+	PRIMARY KEY (digest)
+);
+INSERT INTO "tokens" VALUES('a15297a3688af25e503235e386074f58e81842b4c48c7ff4b6fb4c823b3f294b','developer','developer',1.79852890397527742389e+09,NULL,NULL);
+CREATE TABLE usage (
+	submission_id TEXT NOT NULL, 
+	caller TEXT NOT NULL, 
+	requests BIGINT NOT NULL, 
+	tokens_in BIGINT NOT NULL, 
+	tokens_out BIGINT NOT NULL, 
+	PRIMARY KEY (submission_id, caller), 
+	FOREIGN KEY(submission_id) REFERENCES submissions (id)
+);
+CREATE TABLE vote_sources (
+	player INTEGER NOT NULL, 
+	source TEXT NOT NULL, 
+	battles BIGINT NOT NULL, 
+	PRIMARY KEY (player, source), 
+	FOREIGN KEY(player) REFERENCES players (id)
+);
+INSERT INTO "vote_sources" VALUES(1,'live',1);
+INSERT INTO "vote_sources" VALUES(2,'live',1);
+INSERT INTO "vote_sources" VALUES(1,'import',1);
+INSERT INTO "vote_sources" VALUES(2,'import',2);
+INSERT INTO "vote_sources" VALUES(3,'import',1);
+CREATE INDEX ix_events_submission_id ON events (submission_id);
+CREATE INDEX ix_logs_submission_id ON logs (submission_id);
+CREATE INDEX ix_tokens_name ON tokens (name);
+CREATE INDEX ix_rating_history_name ON rating_history (name);
+CREATE INDEX ix_sweeps_time ON sweeps (time);
+CREATE INDEX ix_services_state ON services (state);
+CREATE INDEX ix_submissions_status ON submissions (status);
+CREATE INDEX ix_submissions_adapter_reference ON submissions (adapter_reference);
+CREATE INDEX ix_submissions_service_reference ON submissions (service_reference);
+CREATE INDEX ix_submissions_developer_uid ON submissions (developer_uid);
+CREATE INDEX ix_submissions_artifact_reference ON submissions (artifact_reference);
+CREATE INDEX ix_submissions_created_at ON submissions (created_at);
+CREATE INDEX ix_gates_submission_id ON gates (submission_id);
+CREATE INDEX ix_battles_batch ON battles (batch);
+CREATE INDEX ix_battles_text ON battles (id) WHERE text IS NOT NULL;
+CREATE INDEX ix_alias_moves_alias ON alias_moves (alias);
+COMMIT;
