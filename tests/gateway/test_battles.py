@@ -113,11 +113,11 @@ def test_a_model_that_is_being_profiled_sits_out_or_else_interrupts_its_profile(
     third, client = gateway.deployed(engines[0].url), gateway.client()
     row = {"submission_id": models[1], "name": "profile", "run_id": "r"}
     with gateway.ledger.database.write() as connection:
-        connection.execute(insert(schema.checks).values(**row, held_until=time.time() + 600))
+        connection.execute(insert(schema.reports).values(**row, held_until=time.time() + 600))
 
     def interrupted():
         with gateway.ledger.database.read() as connection:
-            return connection.scalar(select(schema.checks.c.interrupted_at)) is not None
+            return connection.scalar(select(schema.reports.c.interrupted_at)) is not None
 
     for _ in range(10):
         hold(client)

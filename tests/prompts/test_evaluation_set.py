@@ -46,7 +46,7 @@ BAD = {
     "a.csv, line 1: no header": "text,answer\nHi,Ho\n",
     "a.csv, line 1: two columns give the `question`": "input,question\nHi,Ho\n",
     "a.csv holds no conversations": "prompt,expected\n,\n",
-    "a.jsonl, item 1: messages.0.role": '{"messages": [{"role": "tool", "content": "x"}]}',
+    "a.jsonl, item 1: messages.0.role": '{"messages": [{"role": "robot", "content": "x"}]}',
     "a.jsonl, item 1: messages: none is the user's": '{"messages": []}',
     "a.jsonl, item 1: mesages: unknown field": '{"mesages": [], "expected": "x"}',
     "a.jsonl, item 1: it takes over 900,000 bytes": json.dumps({"question": "x" * 10**6}),

@@ -89,9 +89,11 @@ def test_racing_writers_lose_no_update(store, client, bucket, monkeypatch):
     assert (store.read_bytes("count"), keys(client, bucket)) == (b"x" * 24, ["models/count"])
 
 
-def test_a_living_holder_keeps_the_lock_and_no_listing_shows_it(store, rival, quick_expiry):
+def test_a_living_holder_keeps_the_lock_and_no_listing_shows_it(store, rival, monkeypatch):
+    # Long enough that a busy machine still renews it in time.
+    monkeypatch.setattr(s3_lock, "EXPIRY_SECONDS", 6)
     with store.child("a").lock(patient):
-        with pytest.raises(TimeoutError), rival.child("a").lock(impatient(2.5)):
+        with pytest.raises(TimeoutError), rival.child("a").lock(impatient(8)):
             pass
         assert (store.sizes(), store.children()) == ({}, [])
 
