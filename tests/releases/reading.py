@@ -20,6 +20,9 @@ def contents(ledger):
             "log": [line.text for line in ledger.logs.read(each.id)],
             "history": [point.num_battles for _, point in ledger.ratings.history(each.id)],
         }
+        if each.service:
+            # It grows for as long as the service is held.
+            del found[each.id]["record"]["gpu_hours"]
         if each.status == "deployed":
             definition = TokenizerDefinition.unpack(ledger.tokenizers.get(each.tokenizer))
             formatter = Formatter(each.request, ChatTokenizer(definition))
