@@ -135,10 +135,11 @@ class Release(Client):
             f"{record['submission_id']} {line['time']} {line['text']}"
             for record in self.gateway.get("/models").json()["models"]
             if record["status"] in ("pending", "failed")
-            for line in self.gateway.get(f"/models/{record['submission_id']}/logs").json()["lines"][
-                -30:
-            ]
+            for line in self.log_of(record)[-30:]
         )
+
+    def log_of(self, record):
+        return self.gateway.get(f"/models/{record['submission_id']}/logs").json()["lines"]
 
     def model_pods(self, record):
         return items("pods", f"--selector=paddock/service={record['service_name']}")

@@ -32,7 +32,7 @@ def failure_of(release, run_id):
     stage = record["error"]["stage"]
     assert stage == ("stress_check" if record["engine"] == "fragile" else "wait_ready"), record
     assert release.in_cluster(record) == []
-    lines = release.gateway.get(f"/models/{record['submission_id']}/logs").json()["lines"]
+    lines = release.log_of(record)
     applied, reported = (
         next(datetime.fromisoformat(line["time"]) for line in lines if words in line["text"])
         for words in ("stage deploy completed", f"stage {stage} failed")

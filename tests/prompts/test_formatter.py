@@ -1,4 +1,6 @@
+import gc
 import json
+import time
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -7,6 +9,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from paddock.errors import InputError, PermanentError
 from paddock.prompts.conversation import Conversation
+from paddock.prompts.sandbox import SandboxedTemplate
 from paddock.prompts.tokenizer import ChatTokenizer
 from tests.support.models import CHAT_TEMPLATE, write_tokenizer
 from tests.support.prompts import formatter, saying
@@ -217,3 +220,21 @@ def test_a_chat_template_cannot_escape_or_exhaust_its_sandbox(
     monkeypatch.setattr("paddock.prompts.sandbox.MAX_SECONDS", 0.2)
     with pytest.raises(PermanentError, match=cause):
         formatter(write_tokenizer(tmp_path, template), "auto")
+
+
+def test_a_long_garbage_collection_is_not_counted_against_a_template(monkeypatch):
+    class SlowToFree:
+        def __del__(self):
+            until = time.thread_time() + 0.1
+            while time.thread_time() < until:
+                pass
+
+    def collect():
+        garbage = SlowToFree()
+        garbage.cycle = garbage
+        del garbage
+        gc.collect(0)
+        return "sound"
+
+    monkeypatch.setattr("paddock.prompts.sandbox.MAX_SECONDS", 0.05)
+    assert SandboxedTemplate("{{ collect() }}", str).render(collect=collect) == "sound"

@@ -1,7 +1,9 @@
 """Render a repo's chat template in Jinja's sandbox, with limits on time and size."""
 
+import gc
 import json
 import re
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import ContextVar
@@ -30,6 +32,25 @@ _WIDE_FORMAT = re.compile(r"(%|\{[^{}]*:)[^%{}a-zA-Z]*\d{6}")
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
+class _Clock(threading.local):
+    """A thread's CPU time outside the garbage collector.
+
+    Neither a busy machine nor the collection of a large heap then fails a sound template.
+    """
+
+    _collecting = 0.0
+
+    def note_collection(self, phase: str, _: object) -> None:
+        self._collecting += time.thread_time() * (1 if phase == "stop" else -1)
+
+    def now(self) -> float:
+        return time.thread_time() - self._collecting
+
+
+_clock = _Clock()
+gc.callbacks.append(_clock.note_collection)
+
+
 class TemplateRefusedError(PermanentError):
     """The template raised an error, as some do for a system message."""
 
@@ -47,8 +68,7 @@ def _check_size(size: float) -> None:
 
 
 def _checked(value: Any) -> Any:
-    # CPU time, so that a busy machine does not fail a sound template.
-    if time.thread_time() > _deadline.get(float("inf")):
+    if _clock.now() > _deadline.get(float("inf")):
         _too_much(f"runs for more than {MAX_SECONDS:g} s")
     if isinstance(value, str | list | tuple):
         _check_size(len(value))
@@ -190,7 +210,7 @@ class SandboxedTemplate:
             _too_much(f"does not compile: {error}")
 
     def render(self, **variables: Any) -> str:
-        limit = _deadline.set(time.thread_time() + MAX_SECONDS)
+        limit = _deadline.set(_clock.now() + MAX_SECONDS)
         chunks, size = [], 0
         try:
             for chunk in self._template.generate(**variables):
