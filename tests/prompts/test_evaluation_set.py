@@ -36,6 +36,7 @@ SAME = {
     "unicode.txt": sheet(["input", "expected", "category"], separator="\t").encode("utf-16"),
     "windows.csv": CSV.encode("cp1252"),
     "title.csv": f"sep=,\r\nOur questions,,\r\n,,\r\n{CSV},,\r\n".encode("utf-8-sig"),
+    "fenced.csv": f"```csv\n{CSV}```\n",
     "joined.csv": CSV.replace("=1+1", "\ufeffprompt,expected,category\n=1+1"),
 }
 BAD = {
@@ -47,7 +48,8 @@ BAD = {
     "a.csv, line 1: two columns give the `question`": "input,question\nHi,Ho\n",
     "a.csv holds no conversations": "prompt,expected\n,\n",
     "a.jsonl, item 1: messages.0.role": '{"messages": [{"role": "robot", "content": "x"}]}',
-    "a.jsonl, item 1: messages: none is the user's": '{"messages": []}',
+    "a.jsonl, item 1: messages: the user says nothing": '{"messages": []}',
+    "a.jsonl, item 1: messages: the user says nothing,": '{"messages": [{"role": "user"}]}',
     "a.jsonl, item 1: mesages: unknown field": '{"mesages": [], "expected": "x"}',
     "a.jsonl, item 1: it takes over 900,000 bytes": json.dumps({"question": "x" * 10**6}),
 }

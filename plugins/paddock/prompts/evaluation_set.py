@@ -140,8 +140,8 @@ def _example(document: Any, ignored: set[str]) -> Example:
         if messages and messages[-1].role == "assistant":
             wanted = messages.pop().content
             expected = wanted if expected is None else expected
-        if not any(message.role == "user" for message in messages):
-            raise FieldError({"messages": "none is the user's, so there is nothing to answer"})
+        if not any(message.role == "user" and message.content.strip() for message in messages):
+            raise FieldError({"messages": "the user says nothing, so there is nothing to answer"})
         read = Chat.of(messages).plain()
         memory = "\n\n".join(str(text) for text in (fields.get("memory"), read.memory) if text)
         fields = read.model_dump() | fields | {"memory": memory}

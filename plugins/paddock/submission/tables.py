@@ -71,6 +71,7 @@ def _rows(
         is_header = keyword(row[named]).strip('"') == headings[named] and all(
             keyword(cell).strip('"') == heading for cell, heading in zip(row, headings, strict=True)
         )
-        if not is_header and (row[named].strip() or "".join(row).strip()):
+        # A table that was copied from a chat ends with Markdown's fence.
+        if not is_header and "".join(row).strip() not in ("", "```"):
             yield line, row
         line = following
