@@ -42,13 +42,12 @@ def _whole_characters(escape: re.Match[str]) -> str:
     return escape[1] or "\\ufffd"
 
 
-def _parse(data: bytes, only_json: bool) -> Any:
+def _parse(text: str, only_json: bool) -> Any:
     """An empty body counts as an empty object."""
-    text = decode(data, "The body") or "{}"
     if "\\ud" in text or "\\uD" in text:
         text = _HALF_A_CHARACTER.sub(_whole_characters, text)
     try:
-        return parse_literal(text, only_json=only_json)
+        return parse_literal(text or "{}", only_json=only_json)
     except ValueError as error:
         raise InputError(f"The body is not JSON: {error}.") from None
 
@@ -67,14 +66,15 @@ class LargeBodies:
 
 
 async def read_as(request: Request, read: Callable[[Any], T]) -> T:
-    """`read` is given the body's JSON. Only a small and sound one is read on the event loop."""
+    """`read` is given the body's JSON. Only small, sound UTF-8 is read on the event loop."""
     data = await read_bytes(request)
     if len(data) <= _LARGE_BYTES:
-        with contextlib.suppress(InputError):
-            return read(_parse(data, True))
+        with contextlib.suppress(InputError, UnicodeDecodeError):
+            return read(_parse(data.decode(), True))
     # Python's parser takes a second for a megabyte, in which no other thread can run.
+    only_json = len(data) > _LARGE_BYTES
     large: LargeBodies = request.app.state.large_bodies
-    return await large.take(data, lambda data: read(_parse(data, len(data) > _LARGE_BYTES)))
+    return await large.take(data, lambda data: read(_parse(decode(data, "The body"), only_json)))
 
 
 async def read_json(request: Request) -> Any:
