@@ -76,6 +76,14 @@ def test_half_an_emoji_is_one_unknown_character_anywhere(gateway, stub):
     assert chat(gateway, half).status_code == 404
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_a_body_says_the_same_however_it_was_saved(gateway, stub, encoding):
+    name = gateway.deployed(stub.url)
+    body = json.dumps(HELLO | {"memory": "At the café"}, ensure_ascii=False).encode(encoding)
+    answer = gateway.client().post(f"/models/{name}/predict", content=body)
+    assert "At the café" in answer.json()["model_input"]
+
+
 @pytest.mark.parametrize(
     "written", [f"Let me see. <tool_call>\n{CALL}\n</tool_call>", f"[{CALL}]", CALL]
 )
