@@ -9,6 +9,7 @@ from paddock.checks.profile import Level, ProfileReport
 from paddock.checks.safety import Flagged, SafetyReport
 from paddock.checks.stress import StressReport, percentiles
 from paddock.ledger import schema
+from paddock.ledger.batches import Origin
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.stages import STAGES
 from paddock.lifecycle.standings import Standings
@@ -107,7 +108,9 @@ def _hold_battles(ledger, rng, strengths):
         ledger.battles.add_imported([(a.id, b.id, w) for a, b, w in results[:25]], "example")
         for index, (a, b, winner) in enumerate(results[25:]):
             source = "live" if index % 6 else "judge:example/judge"
-            ledger.battles.vote(ledger.battles.open(a, b), winner, voter, source)
+            ledger.battles.vote(
+                ledger.battles.open(a, b), winner, voter, Origin(source, voter.name)
+            )
         points = [
             {"name": r.name, "rating": r.rating, "num_battles": r.num_battles}
             | dict(zip(("low", "high"), r.interval, strict=True))
