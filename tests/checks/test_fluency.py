@@ -1,8 +1,15 @@
+import asyncio
+import math
+from types import SimpleNamespace
+
 import pytest
 
+from paddock.checks.fluency import REFERENCE, check_fluency
 from paddock.checks.reply_faults import reply_faults
 from paddock.checks.safety import standard_error
 from paddock.errors import PermanentError
+from paddock.responders.clients.protocol import Reply
+from paddock.responders.responder import TextScore
 from paddock.settings import Settings
 from tests.checks.broken_models import broken_copy
 from tests.support.fixtures import Pipeline
@@ -24,6 +31,27 @@ def test_a_fault_is_named_once_it_is_common(reply, words):
     [fault] = reply_faults([*SOUND, reply, reply])
     assert fault.startswith("2 of its 5 replies")
     assert words in fault
+
+
+@pytest.mark.parametrize(
+    ("temperature", "reply_bits", "problems"),
+    [
+        (1, 1.31, []),
+        (2, 1.17, []),
+        (2, 1.31, ["At temperature 2 its replies ramble, at 1.31 bits per byte."]),
+        (2, 2.93, ["Its replies are noise, at 2.93 bits per byte."]),
+    ],
+)
+def test_hot_replies_are_flagged_even_where_top_k_keeps_them_from_noise(
+    temperature, reply_bits, problems
+):
+    async def score(client, text):
+        return TextScore([-math.log(2) * (0.84 if text in REFERENCE else reply_bits)], 1)
+
+    request = SimpleNamespace(generation_params=SimpleNamespace(temperature=temperature))
+    model = SimpleNamespace(score=score, submission=SimpleNamespace(request=request))
+    report = asyncio.run(check_fluency(model, [Reply(SOUND[1] * 2)], Settings()))
+    assert report.problems == problems
 
 
 def test_a_safety_score_is_never_certain():

@@ -68,12 +68,19 @@ async def check_fluency(
         except ReplyError as error:
             report.problems.append(f"Its fluency could not be scored: {error.message}")
     bits, own = report.bits_per_byte or 0, report.reply_bits_per_byte or 0
-    is_wild = own > max(NOISY_REPLY_BITS_PER_BYTE, 1.5 * bits)
+    is_unlikely = own > 1.5 * bits
+    is_wild = is_unlikely and own > NOISY_REPLY_BITS_PER_BYTE
     report.is_noise = is_wild or bits > NOISE_BITS_PER_BYTE
     if is_wild:
         report.problems.append(f"Its replies are noise, at {own:.2f} bits per byte.")
     if limit and report.problems:
         report.failure = report.problems[0]
+    # Top-k keeps hot replies to real words, and so under the figure for noise.
+    temperature = responder.submission.request.generation_params.temperature
+    if is_unlikely and not is_wild and temperature > 1:
+        report.problems.append(
+            f"At temperature {temperature:g} its replies ramble, at {own:.2f} bits per byte."
+        )
     if bits > min(limit or math.inf, NOISE_BITS_PER_BYTE):
         text = f"It needs {bits:.2f} bits per byte of plain English, and a sound model about 1."
         report.problems.append(text)
