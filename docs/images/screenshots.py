@@ -41,7 +41,7 @@ def save(page, name, last):
     box = page.locator(last).bounding_box()
     clip = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"] + 14}
     image = Image.open(io.BytesIO(page.screenshot(full_page=True, clip=clip))).convert("RGB")
-    small = image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+    small = image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=100, dither=Image.Dither.NONE)
     small.save(Path(__file__).with_name(name), optimize=True)
 
 
