@@ -1,6 +1,7 @@
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
@@ -39,7 +40,12 @@ class WeightsSettings(CoreSettings):
     source_prefixes: Annotated[CommaList, AfterValidator(_folders_in_s3)] = Field(
         [],
         description="The `s3://` prefixes from which checkpoints may be submitted, "
-        "separated by commas.",
+        "separated by commas. `paddock submit FOLDER` uploads under the first.",
+    )
+    private_repos: CommaList = Field(
+        [],
+        description="The private and gated Hub repos that a `developer` token may use, "
+        "as `org/name` or `org/*`, separated by commas. An admin may use any.",
     )
     mirror_org: str | None = Field(
         None, description="The Hub organization that `publish` pushes to. Unset, nothing is pushed."
@@ -57,6 +63,23 @@ class WeightsSettings(CoreSettings):
         description="Room for whole models, where llmcompressor, an adapter or `publish` needs it. "
         "Unset, it is `scratch` in the home.",
     )
+
+    _is_for_developer: bool = False
+
+    def acting_for(self, *, admin: bool) -> Self:
+        """A copy that reads only the sources which an admin, or else a developer, may name."""
+        copy = self.model_copy()
+        copy._is_for_developer = not admin
+        return copy
+
+    def may_read_private(self, repo: str) -> bool:
+        is_listed = any(fnmatchcase(repo.lower(), each.lower()) for each in self.private_repos)
+        return is_listed or not self._is_for_developer
+
+    @property
+    def reads_folders(self) -> bool:
+        """Whether a request may name a folder of this machine."""
+        return self.platform == "local" and not self._is_for_developer
 
     @property
     def store_uri(self) -> str:

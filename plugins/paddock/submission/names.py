@@ -4,6 +4,10 @@ import hashlib
 import re
 
 S3 = "s3://"
+# Before the absolute path of a folder on the machine that runs the local stack.
+FILE = "file://"
+# The `model_repo` of a submission that only records why a run's conf was refused.
+REFUSED = "refused/conf"
 MAX_ID_LENGTH = 32
 # The longest service name: an id of full length with `m-` in front.
 MAX_SERVICE_NAME_LENGTH = MAX_ID_LENGTH + 2
