@@ -50,6 +50,8 @@ def test_the_scheduled_sweep_takes_a_loser_from_deployed_to_torndown(tmp_path, s
         )
         assert answer.json()["model"] == names[0]
 
+        stack.airflow.call("PATCH", "/dags/paddock_sweep", json={"is_paused": True})
+        assert "paused" in stack.run("sweep", status=1).stderr
         plan = stack.json("sweep", "--dry-run")
         assert [(model["submission_id"], model["place"]) for model in plan["models"]] == [
             (names[0], 1)

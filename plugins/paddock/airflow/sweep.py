@@ -20,6 +20,10 @@ class PlanSweepOperator(BaseOperator):
     Returns the ids of the deployed models that have lost their weights.
     """
 
+    def __init__(self, *, dry_run: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.only_plans = dry_run
+
     def execute(self, context: Context) -> list[str]:
         from paddock.lifecycle.sweep.steps import plan_sweep, to_prepare_again
 
@@ -31,7 +35,7 @@ class PlanSweepOperator(BaseOperator):
 
         with reporting():
             # Parsed strictly, because a misspelt `dry_run` would retire models.
-            dry_run = _SweepConf.parse(context["dag_run"].conf or {}).dry_run
+            dry_run = _SweepConf.parse(context["dag_run"].conf or {}).dry_run or self.only_plans
             plan = plan_sweep(open_installation(), context["run_id"], run_state, dry_run)
         return list(to_prepare_again(plan))
 

@@ -36,6 +36,7 @@ def _add_commands(app: typer.Typer) -> None:
     from paddock.cli import (
         aliases,
         arena,
+        backup,
         battles,
         chat,
         classify,
@@ -94,7 +95,8 @@ def _add_commands(app: typer.Typer) -> None:
             rate.rate,
             classify.classify,
         ],
-        "Servers": [stack.gateway, serve.serve, migrate.migrate],
+        "Servers": [stack.gateway, serve.serve],
+        "The ledger": [backup.backup, backup.restore, migrate.migrate],
     }
     for panel, commands in panels.items():
         for command in commands:

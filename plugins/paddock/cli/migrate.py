@@ -20,12 +20,12 @@ def migrate(
     def report(state: tenacity.RetryCallState) -> None:
         err.print(str(state.outcome and state.outcome.exception()))
 
-    patiently = tenacity.Retrying(
+    retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(LedgerUnavailableError),
         stop=tenacity.stop_after_delay(wait),
         wait=tenacity.wait_fixed(2),
         before_sleep=report,
         reraise=True,
     )
-    patiently(open_ledger, load_settings())
+    retrying(open_ledger, load_settings())
     out.print("The ledger is up to date.")

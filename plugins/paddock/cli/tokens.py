@@ -10,6 +10,7 @@ from paddock.cli.client import GatewayClient
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.views import print_table, table
 from paddock.settings import load_settings
+from paddock.settings.core import TOKEN_DAYS
 
 app = typer.Typer(help="Create, list and revoke the gateway's tokens.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="Its owner, who becomes `developer_uid`.")]
@@ -27,29 +28,28 @@ def create(
     name: Name,
     role: Annotated[Role, typer.Option(help="What it may do.")],
     days: Annotated[
-        float | None,
-        typer.Option(min=1e-6, max=36500, help="Days until it expires.", show_default="never"),
-    ] = None,
+        float, typer.Option(min=1e-6, max=36500, help="Days until it expires.")
+    ] = TOKEN_DAYS,
     direct: Annotated[
         bool, typer.Option("--direct", help="Write to the ledger, for the first token.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Make a token, and print it once."""
-    wanted = {"name": name, "role": role.value}
     if direct:
         from paddock.ledger import open_ledger
 
-        made = wanted | {
-            "token": open_ledger(load_settings()).tokens.create(name, role.value, days)
-        }
+        tokens = open_ledger(load_settings()).tokens
+        token = tokens.create(name, role.value, days)
+        made = {"token": token, **vars(tokens.identify(token))}
     else:
-        made = GatewayClient.connect().call("POST", "/admin/tokens", json=wanted | {"days": days})
+        wanted = {"name": name, "role": role.value, "days": days}
+        made = GatewayClient.connect().call("POST", "/admin/tokens", json=wanted)
     if as_json:
         print_json(made)
     else:
         out.print(made["token"])
-        err.print("Only its hash is stored, so keep it now.")
+        err.print(f"It expires at {made['expires_at']}. Only its hash is stored, so keep it now.")
 
 
 @app.command("list")

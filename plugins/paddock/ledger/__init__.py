@@ -7,7 +7,7 @@ from paddock.ledger.aliases import Aliases
 from paddock.ledger.artifacts import Artifacts
 from paddock.ledger.batches import Batches
 from paddock.ledger.battles import Battles
-from paddock.ledger.database import Database
+from paddock.ledger.database import Database, ledger_url
 from paddock.ledger.gates import Gates
 from paddock.ledger.logs import Logs
 from paddock.ledger.ratings import Ratings
@@ -52,10 +52,8 @@ class Ledger:
 
 def open_ledger(settings: Settings) -> Ledger:
     """The ledger, created or upgraded if need be."""
-    secret = settings.database_url
-    url = secret.get_secret_value() if secret else f"sqlite:///{settings.home / 'ledger.db'}"
     hook = settings.webhook_url
-    return _open(url, hook.get_secret_value() if hook else None, os.getpid())
+    return _open(ledger_url(settings), hook.get_secret_value() if hook else None, os.getpid())
 
 
 @cache

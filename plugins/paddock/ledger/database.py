@@ -13,13 +13,40 @@ from paddock.errors import InputError, PaddockError
 from paddock.ledger import schema
 from paddock.ledger.migrations import upgrade
 from paddock.ledger.webhook import Webhook
+from paddock.settings import Settings
+
+# PostgreSQL lists each connection under this name, so a restore can tell that Paddock runs.
+APPLICATION = "paddock"
 
 
 class LedgerUnavailableError(PaddockError):
     pass
 
 
-def _create_engine(text: str) -> Engine:
+def ledger_url(settings: Settings) -> str:
+    secret = settings.database_url
+    return secret.get_secret_value() if secret else f"sqlite:///{settings.home / 'ledger.db'}"
+
+
+def place_of(engine: Engine) -> str:
+    """The database's URL, without its secrets."""
+    return engine.url.set(query={}).render_as_string(hide_password=True)
+
+
+@contextlib.contextmanager
+def explaining(engine: Engine, kind: type[DatabaseError] = OperationalError) -> Iterator[None]:
+    """Turn the driver's errors of that kind into one that says which ledger failed."""
+    try:
+        yield
+    except (kind, InterfaceError) as error:
+        cause = str(error.orig).strip().partition("\n")[0]
+        raise LedgerUnavailableError(
+            f"The ledger at {place_of(engine)} is unavailable: {cause}",
+            "Check PADDOCK_DATABASE_URL, and that the database is up.",
+        ) from None
+
+
+def open_engine(text: str) -> Engine:
     hint = "Write it as postgresql://user:password@host/name, or sqlite:////path/ledger.db."
     try:
         url = make_url(text)
@@ -29,7 +56,11 @@ def _create_engine(text: str) -> Engine:
         return create_engine(
             url.set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
-            connect_args={"connect_timeout": 10, "tcp_user_timeout": 30_000},
+            connect_args={
+                "connect_timeout": 10,
+                "tcp_user_timeout": 30_000,
+                "application_name": APPLICATION,
+            },
             hide_parameters=True,
         )
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
@@ -43,9 +74,9 @@ def _create_engine(text: str) -> Engine:
 class Database:
     def __init__(self, url: str, webhook_url: str | None = None) -> None:
         self.webhook = Webhook(webhook_url)
-        self.engine = _create_engine(url)
+        self.engine = open_engine(url)
         self.is_sqlite = self.engine.dialect.name == "sqlite"
-        with self._explaining(DatabaseError):
+        with explaining(self.engine, DatabaseError):
             upgrade(self.engine)
         with self.read() as connection:
             self.installation: str = connection.execute(
@@ -53,26 +84,14 @@ class Database:
             ).scalar_one()
 
     @contextlib.contextmanager
-    def _explaining(self, kind: type[DatabaseError] = OperationalError) -> Iterator[None]:
-        try:
-            yield
-        except (kind, InterfaceError) as error:
-            cause = str(error.orig).strip().partition("\n")[0]
-            place = self.engine.url.set(query={}).render_as_string(hide_password=True)
-            raise LedgerUnavailableError(
-                f"The ledger at {place} is unavailable: {cause}",
-                "Check PADDOCK_DATABASE_URL, and that the database is up.",
-            ) from None
-
-    @contextlib.contextmanager
     def read(self) -> Iterator[Connection]:
-        with self._explaining(), self.engine.connect() as connection:
+        with explaining(self.engine), self.engine.connect() as connection:
             yield connection
 
     @contextlib.contextmanager
     def write(self, *, exclusive: bool = False) -> Iterator[Connection]:
         """One transaction. Exclusive ones run in turn, for decisions that span many rows."""
-        with self._explaining(), self.engine.begin() as connection:
+        with explaining(self.engine), self.engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             elif exclusive:
@@ -82,3 +101,9 @@ class Database:
     def upsert(self, table: Table) -> Any:
         """An insert that has the `on_conflict_*` clauses."""
         return (sqlite.insert if self.is_sqlite else postgresql.insert)(table)
+
+    def empty_write_ahead_log(self) -> None:
+        """Leave a SQLite ledger whole in its one file, so that copying it in or out is safe."""
+        if self.is_sqlite:
+            with self.read() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -23,7 +23,14 @@ Json = JSON(none_as_null=True)
 Serial = BigInteger().with_variant(Integer, "sqlite")
 
 installation = Table(
-    "installation", metadata, Column("id", Text, primary_key=True), Column("champion", Text)
+    "installation",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("champion", Text),
+    # New with each restore. It sets later services' names apart from any that the backup lacks.
+    Column("restore_id", Text),
+    # Each repo's latest version in the ledgers that restores have replaced.
+    Column("replaced_versions", Json),
 )
 
 submissions = Table(

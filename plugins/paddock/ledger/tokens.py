@@ -13,6 +13,7 @@ from paddock.errors import ConflictError, InputError, NotFoundError
 from paddock.ledger.database import Database
 from paddock.ledger.schema import sessions, tokens
 from paddock.ledger.state import iso_time
+from paddock.settings.core import TOKEN_DAYS
 
 Role = Literal["viewer", "app", "developer", "admin"]
 # A viewer reads records and an app asks models, and neither may do what the other does.
@@ -62,8 +63,8 @@ def _callers(connection: Connection, *conditions: ColumnElement[bool]) -> list[C
 class Tokens:
     database: Database
 
-    def create(self, name: str, role: Role, days: float | None = None) -> str:
-        """It takes the place of an expired one."""
+    def create(self, name: str, role: Role, days: float = TOKEN_DAYS) -> str:
+        """Make a token, which takes the place of an expired one of that name."""
         _check_name(name)
         token, now = f"pdk_{secrets.token_urlsafe(32)}", time.time()
         with self.database.write(exclusive=True) as connection:
@@ -73,7 +74,7 @@ class Tokens:
                 update(tokens).where(tokens.c.name == name, _UNREVOKED).values(revoked_at=now)
             )
             row = {"digest": _digest(token), "name": name, "role": role, "created_at": now}
-            connection.execute(insert(tokens).values(**row, expires_at=days and now + days * 86400))
+            connection.execute(insert(tokens).values(**row, expires_at=now + days * 86400))
         return token
 
     def revoke(self, name: str) -> None:

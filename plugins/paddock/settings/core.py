@@ -4,6 +4,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+# How long a token lasts, unless whoever makes it says otherwise.
+TOKEN_DAYS = 90
+
 
 def _split(value: object) -> object:
     if isinstance(value, str):

@@ -1,5 +1,6 @@
 """Checks of what Paddock needs on every platform."""
 
+import time
 import uuid
 from collections.abc import Iterator
 
@@ -16,6 +17,9 @@ from paddock.errors import PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.gateway.airflow_watch import unhealthy_parts
+from paddock.ledger.backup import damage_of
+from paddock.ledger.database import place_of
+from paddock.ledger.state import iso_time
 from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes import POOL
 from paddock.platforms.service import Service
@@ -23,6 +27,8 @@ from paddock.settings import Settings
 from paddock.weights.convert import llamacpp
 from paddock.weights.source.hub import authorization, endpoint, is_offline
 from paddock.weights.store.location import Location
+
+_TOKEN_NOTICE_DAYS = 14
 
 
 def examine(installation: Installation) -> Iterator[Finding]:
@@ -34,6 +40,8 @@ def examine(installation: Installation) -> Iterator[Finding]:
     is_readable = "failed" not in (ledger.status, store.status)
     if is_readable and installation.ledger.submissions.with_status("deployed"):
         yield check("weights", lambda: examine_weights(installation), fix)
+    if ledger.status != "failed" and installation.ledger.tokens.all():
+        yield check("tokens", lambda: _tokens(installation))
     if settings.engines_file:
         yield check("engines", lambda: _declared(installation), "Check PADDOCK_ENGINES_FILE.")
     yield check("hub", lambda: _hub(settings))
@@ -65,14 +73,34 @@ def sample_service(settings: Settings, artifact_uri: str) -> Service:
 
 def _ledger(installation: Installation) -> str:
     database = installation.ledger.database
+    place = place_of(database.engine)
+    with database.read() as connection:
+        if database.is_sqlite and (damage := damage_of(connection)):
+            raise PaddockError(
+                f"{place} is damaged: {damage}.", "Run `paddock down`, then `paddock restore FILE`."
+            )
     with database.write(exclusive=True):
-        place = database.engine.url.set(query={}).render_as_string(hide_password=True)
+        pass
     if database.is_sqlite and installation.settings.platform == "kubernetes":
         raise CautionError(
             f"{place} is a file, which only processes on this machine can share.",
             "Set PADDOCK_DATABASE_URL to a PostgreSQL database.",
         )
     return f"{place} takes writes."
+
+
+def _tokens(installation: Installation) -> str:
+    soon = iso_time(time.time() + _TOKEN_NOTICE_DAYS * 86400)
+    ending = [
+        f"{each.name} at {each.expires_at}"
+        for each in installation.ledger.tokens.all()
+        if each.expires_at and each.expires_at < soon and not each.has_expired
+    ]
+    if ending:
+        raise CautionError(
+            f"These expire soon: {', '.join(ending)}.", "Make new ones with `paddock token create`."
+        )
+    return f"None expires within {_TOKEN_NOTICE_DAYS} days."
 
 
 def _declared(installation: Installation) -> str:

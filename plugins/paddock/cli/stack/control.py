@@ -77,6 +77,8 @@ class Stack:
             # Tasks go before servers, so that none starts a server behind our back.
             self._stop(list(self.daemons))
             LocalPlatform(self._settings.home, self._installation.location).stop_all()
+            with contextlib.suppress(PaddockError):
+                self._installation.ledger.database.empty_write_ahead_log()
 
     def _stop(self, names: list[str]) -> None:
         with ThreadPoolExecutor() as pool:
@@ -95,7 +97,7 @@ class Stack:
             if name in missing and not port_is_free(port := int(url.rpartition(":")[2])):
                 raise InputError(f"Port {port} is in use.", f"Set {setting} to a free port.")
         tokens = self._installation.ledger.tokens
-        if before and tokens.identify(before.token):
+        if before and (admin := tokens.identify(before.token)) and not admin.has_expired:
             token = before.token
         else:
             with contextlib.suppress(PaddockError):

@@ -7,6 +7,7 @@ from paddock.gateway.auth import Admin
 from paddock.gateway.bodies import Body, documented
 from paddock.gateway.state import Current
 from paddock.ledger.tokens import Caller, Role
+from paddock.settings.core import TOKEN_DAYS
 from paddock.submission.schema import Document
 
 router = APIRouter(prefix="/admin/tokens", tags=["Tokens"])
@@ -15,21 +16,23 @@ router = APIRouter(prefix="/admin/tokens", tags=["Tokens"])
 class TokenRequest(Document):
     name: str
     role: Role
-    days: float | None = Field(None, gt=0, le=36500, description="Until it expires.")
+    days: float = Field(TOKEN_DAYS, gt=0, le=36500, description="Until it expires.")
 
 
 class NewToken(BaseModel):
     name: str
     role: Role
     token: str
+    expires_at: str
 
 
 @router.post("", status_code=201, openapi_extra=documented(TokenRequest))
 def create_token(gateway: Current, _: Admin, body: Body) -> NewToken:
     """Make a token. This answer is the only place where it can be read."""
     wanted = TokenRequest.parse(body)
-    token = gateway.ledger.tokens.create(wanted.name, wanted.role, wanted.days)
-    return NewToken(name=wanted.name, role=wanted.role, token=token)
+    tokens = gateway.ledger.tokens
+    token = tokens.create(wanted.name, wanted.role, wanted.days)
+    return NewToken(token=token, **vars(tokens.identify(token)))
 
 
 @router.get("")

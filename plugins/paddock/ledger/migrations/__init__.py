@@ -13,22 +13,30 @@ _FOLDER = Path(__file__).parent
 _POSTGRES_LOCK = int.from_bytes(b"paddock")
 
 
-def _is_current(connection: Connection) -> bool:
+def _known_revisions() -> list[str]:
+    """Read from the file names, because importing Alembic would slow every task."""
+    return sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
+
+
+def revision_of(connection: Connection) -> str | None:
+    """The ledger's format, or None where there is no ledger. A newer release's is refused."""
     if not inspect(connection).has_table(VERSION_TABLE):
-        return False
-    found = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
-    # Read from the file names, because importing Alembic would slow every task.
-    known = sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
-    if found not in known:
+        return None
+    found: str = connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}"))
+    if found not in (known := _known_revisions()):
         raise PermanentError(
             f"The ledger has format {found}, from a newer release of Paddock. "
             f"This release reads up to {known[-1]}.",
             "Upgrade Paddock. The ledger has not been changed.",
         )
-    return bool(found == known[-1])
+    return found
 
 
-def _migrate(connection: Connection) -> None:
+def _is_current(connection: Connection) -> bool:
+    return revision_of(connection) == _known_revisions()[-1]
+
+
+def migrate(connection: Connection, revision: str = "head") -> None:
     if _is_current(connection):
         return
     from alembic import command
@@ -36,7 +44,7 @@ def _migrate(connection: Connection) -> None:
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)
 
 
 def upgrade(engine: Engine) -> None:
@@ -46,8 +54,8 @@ def upgrade(engine: Engine) -> None:
             if not _is_current(connection):
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-                _migrate(connection)
+                migrate(connection)
     else:
         with engine.begin() as connection:
             connection.execute(text("SELECT pg_advisory_xact_lock(:id)"), {"id": _POSTGRES_LOCK})
-            _migrate(connection)
+            migrate(connection)
