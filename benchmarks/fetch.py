@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 
 from benchmarks.prepare_stopwatch import measure, ratio, show
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import MANIFEST, StoredFile
-from paddock.weights.store.reader import MIB
+from paddock.store.location import open_location
+from paddock.store.manifest import MANIFEST, StoredFile
+from paddock.store.reader import MIB
 from tests.support.artifacts import manifest_of
 from tests.support.needs import TOOLS
 from tests.support.s3 import seaweedfs

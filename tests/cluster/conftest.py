@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from paddock.weights.store.location import open_location
+from paddock.store.location import open_location
 from tests.cluster.models import SMOLLM, download_models
 from tests.cluster.node import LOOPBACK, kubectl
 from tests.cluster.release import VALUES, Release

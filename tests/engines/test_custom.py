@@ -16,11 +16,11 @@ from paddock.ledger.runs import OwnershipLostError
 from paddock.lifecycle.submit import preparing
 from paddock.lifecycle.sweep.survey import survey
 from paddock.lifecycle.teardown import retiring
+from paddock.store.location import open_location
+from paddock.store.manifest import read_manifest
 from paddock.weights.mirror import publish
 from paddock.weights.plan import make_plan
 from paddock.weights.prepare import prepare
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import read_manifest
 from tests.support.declared import declaration
 from tests.support.models import edit_json, write_json
 from tests.support.servers import wait_for

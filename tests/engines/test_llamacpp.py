@@ -8,10 +8,10 @@ from paddock.engines.registry import get_engine
 from paddock.engines.sizing import GIB, ModelSize
 from paddock.errors import InputError, PermanentError
 from paddock.settings import Settings
+from paddock.store.location import open_location
 from paddock.weights.convert.llamacpp import find_converter
 from paddock.weights.plan import make_plan
 from paddock.weights.prepare import prepare
-from paddock.weights.store.location import open_location
 from tests.support import llamacpp
 from tests.support.models import edit_json, save_adapter, write_model
 

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 
 from paddock.ledger import schema
 from paddock.ledger.state import TRANSITIONS
-from paddock.weights.store.manifest import MANIFEST, read_manifest
+from paddock.store.manifest import MANIFEST, read_manifest
 from tests.faults.world import STRANGER
 from tests.support import hub, s3
 from tests.support.servers import wait_for

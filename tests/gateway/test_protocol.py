@@ -159,7 +159,7 @@ def test_callers_leave_a_frozen_champion_until_it_answers_again(
     pipeline, start_gateway, monkeypatch
 ):
     monkeypatch.setattr("paddock.gateway.watchdog.PROBE_SECONDS", 1)
-    monkeypatch.setattr("paddock.gateway.limits.Outages.SECONDS", 0)
+    monkeypatch.setattr("paddock.gateway.traffic.limits.Outages.SECONDS", 0)
     gateway = start_gateway(min_battles=10)
     first, second, third = (pipeline.deploy(f"acme/{name}") for name in "abc")
     rows = [(first.id, second.id, "a"), (second.id, third.id, "a")] * 20

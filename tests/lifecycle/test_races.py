@@ -12,7 +12,7 @@ from paddock.ledger.runs import OwnershipLostError
 from paddock.lifecycle.submit import preparing, registering
 from paddock.lifecycle.sweep.steps import act_on_plan, plan_sweep
 from paddock.lifecycle.teardown import retiring
-from paddock.weights.store.manifest import read_manifest
+from paddock.store.manifest import read_manifest
 from tests.support.models import write_model
 from tests.support.stack import SMALL
 

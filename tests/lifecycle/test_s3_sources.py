@@ -5,10 +5,10 @@ import pytest
 from paddock.errors import InputError, PaddockError
 from paddock.lifecycle.submit.admission import admit
 from paddock.settings import Settings
+from paddock.store.location import open_location
 from paddock.submission.names import submission_id
 from paddock.weights.plan import make_plan
 from paddock.weights.prepare import prepare
-from paddock.weights.store.location import open_location
 from tests.lifecycle.test_lifecycle import tear_down
 from tests.support.models import write_model
 

@@ -4,8 +4,8 @@ import pytest
 
 from paddock.ledger.record import build_record
 from paddock.lifecycle.submit import preparing
+from paddock.store.location import open_location
 from paddock.weights.prepare import prepare
-from paddock.weights.store.location import open_location
 from tests.support.llamacpp import convertible_model, put_on_path
 from tests.support.models import rewrite_tensors, write_adapter, write_model
 

@@ -9,8 +9,8 @@ from paddock.platforms.kubernetes.patches import read_patch
 from paddock.platforms.kubernetes.platform import MODES
 from paddock.platforms.kubernetes.prepare_pod import Upload, prepare_pod
 from paddock.settings import load_settings
+from paddock.store.cache import entry_path
 from paddock.weights.plan import make_plan
-from paddock.weights.store.cache import entry_path
 from tests.support.kserve import predictor_pod_spec
 from tests.support.models import write_model
 from tests.support.pod_process import expand

@@ -14,7 +14,7 @@ from paddock.lifecycle.submit import deploying, templating
 from paddock.lifecycle.submit.registering import register
 from paddock.lifecycle.submit.uploading import Uploader
 from paddock.lifecycle.teardown import retiring
-from paddock.weights.progress import ProgressLine
+from paddock.store.progress import ProgressLine
 from tests.support.cluster import PODS
 from tests.support.cluster_stack import put_secrets
 from tests.support.models import write_model

@@ -13,7 +13,7 @@ from alembic.config import Config
 
 from paddock.ledger import Ledger, migrations
 from paddock.ledger.migrations import VERSION_TABLE
-from paddock.weights.store.manifest import MANIFEST, parse_manifest
+from paddock.store.manifest import MANIFEST, parse_manifest
 from tests.releases.reading import contents
 from tests.support.stack import HELLO
 

@@ -17,7 +17,7 @@ from paddock.lifecycle.submit import deploying, preparing, registering, templati
 from paddock.lifecycle.sweep.steps import plan_sweep
 from paddock.lifecycle.teardown import retiring
 from paddock.settings import Settings
-from paddock.weights.store.manifest import MANIFEST
+from paddock.store.manifest import MANIFEST
 from tests.releases.reading import contents
 from tests.support.hub import Hub
 from tests.support.models import write_model

@@ -3,8 +3,8 @@
 import hashlib
 import random
 
-from paddock.weights.store.manifest import MANIFEST, Manifest, Recipe, StoredFile
-from paddock.weights.store.stream import literal_job, stream
+from paddock.store.manifest import MANIFEST, Manifest, Recipe, StoredFile
+from paddock.store.stream import literal_job, stream
 
 
 def manifest_of(files, key="key"):

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 
-from paddock.weights.store.location import open_location
+from paddock.store.location import open_location
 from tests.support import stub_engine
 from tests.support.cluster import api_server
 from tests.support.hub import Hub

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from paddock.weights.store.s3_bucket import client_config
+from paddock.store.s3_bucket import client_config
 from tests.support.needs import program
 from tests.support.servers import running, wait_for
 

@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 from paddock.settings import Settings
+from paddock.store.location import open_location
+from paddock.store.reader import Reader
 from paddock.weights.plan import make_plan
 from paddock.weights.prepare import prepare
 from paddock.weights.source import hub as hub_client
-from paddock.weights.store.location import open_location
-from paddock.weights.store.reader import Reader
 from tests.support.hub import hub
 from tests.support.models import write_model
 from tests.support.s3 import s3_server

@@ -10,9 +10,9 @@ import pytest
 
 from paddock.errors import InputError, PaddockError, PermanentError
 from paddock.settings import Settings
+from paddock.store.location import open_location
+from paddock.store.manifest import MANIFEST
 from paddock.weights.prepare import prepare
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import MANIFEST
 from tests.support.models import edit_json, to_bytes, write_model
 
 SHARD = "model-00002-of-00003.safetensors"

@@ -13,12 +13,12 @@ from types import SimpleNamespace
 import pytest
 
 from paddock.errors import PaddockError, PermanentError
-from paddock.weights.store import cache
-from paddock.weights.store.cache import entry_path, evict, fill, held
-from paddock.weights.store.fetch import fetch, find_artifact
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import MANIFEST
-from paddock.weights.store.reader import MIB
+from paddock.store import cache
+from paddock.store.cache import entry_path, evict, fill, held
+from paddock.store.fetch import fetch, find_artifact
+from paddock.store.location import open_location
+from paddock.store.manifest import MANIFEST
+from paddock.store.reader import MIB
 from tests.support.artifacts import holds, store_artifact
 from tests.support.command import paddock
 from tests.support.proxy import Proxy
@@ -207,7 +207,7 @@ def test_eviction_waits_for_a_holder_and_then_leaves_nothing(root, stored, monke
 
 @slow
 def test_holders_and_evictions_that_race_never_take_files_from_a_holder(root, stored, monkeypatch):
-    monkeypatch.setattr("paddock.weights.store.locks.POLL_SECONDS", 0)
+    monkeypatch.setattr("paddock.store.locks.POLL_SECONDS", 0)
     monkeypatch.setattr(cache, "POLL_SECONDS", 0)
     location = stored("a", size=1000)
 

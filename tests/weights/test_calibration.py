@@ -5,10 +5,10 @@ import json
 import pytest
 
 from paddock.errors import InputError
+from paddock.store.location import open_location
 from paddock.weights.calibration.read import MOST_CONVERSATIONS, read_calibration
 from paddock.weights.calibration.samples import MOST_TOKENS, tokenize
 from paddock.weights.quantize.groups import choose_group_size
-from paddock.weights.store.location import open_location
 from tests.support.models import FAMILIES, edit_json, llama_tensors, write_model
 
 MESSAGES = [

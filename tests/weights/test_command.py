@@ -63,7 +63,7 @@ def test_streaming_imports_no_heavy_library(hub, model, dest, mode):
     log = paddock("prepare", "org/model", dest, "--quantization-mode", mode, env=env).stderr
 
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
-    assert "paddock.weights.store.stream" in imported
+    assert "paddock.store.stream" in imported
     assert not imported & {"torch", "transformers", "boto3", "botocore"}
 
 

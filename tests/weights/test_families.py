@@ -7,7 +7,7 @@ import re
 import pytest
 
 from paddock.errors import InputError
-from paddock.weights.store.manifest import MANIFEST
+from paddock.store.manifest import MANIFEST
 from tests.support.models import save_adapter, save_model, write_model
 from tests.weights.loading import distance, load
 

@@ -10,10 +10,10 @@ from types import SimpleNamespace
 import pytest
 
 from paddock.errors import InputError, PaddockError, PermanentError
-from paddock.weights.store.fetch import WORK, fetch, find_artifact
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import MANIFEST
-from paddock.weights.store.reader import MIB
+from paddock.store.fetch import WORK, fetch, find_artifact
+from paddock.store.location import open_location
+from paddock.store.manifest import MANIFEST
+from paddock.store.reader import MIB
 from tests.support.artifacts import holds, store_artifact
 from tests.support.command import paddock, paddock_json
 from tests.support.proxy import Proxy

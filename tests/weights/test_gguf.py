@@ -8,13 +8,13 @@ import pytest
 from paddock.errors import InputError
 from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.settings import Settings
+from paddock.store.location import open_location
 from paddock.weights.checkpoint.architecture import attention_heads, context_length
 from paddock.weights.plan import make_plan
 from paddock.weights.prepare import prepare
 from paddock.weights.source.find import fetch_tokenizer
 from paddock.weights.source.gguf import choose_gguf
 from paddock.weights.source.repo import FolderRepo
-from paddock.weights.store.location import open_location
 from tests.support.command import paddock_json
 from tests.support.llamacpp import convertible_model, put_on_path
 from tests.support.needs import program

@@ -8,9 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from paddock.errors import InputError
+from paddock.store.reader import File, Reader
 from paddock.weights.checkpoint.header import BITS, Tensor, encode_header, read_shard
 from paddock.weights.quantize.shard import UNEDITED, shard_job
-from paddock.weights.store.reader import File, Reader
 
 thorough = settings(max_examples=150, deadline=None, database=None)
 

@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from paddock.errors import InputError, PaddockError, PermanentError
+from paddock.store.manifest import MANIFEST
 from paddock.weights.source.hub import ATTEMPTS
-from paddock.weights.store.manifest import MANIFEST
 from tests.support.hub import TOKEN, Fault, Hub
 
 WEIGHTS = "model.safetensors"
@@ -19,7 +19,7 @@ def repo(hub, model):
 def test_a_mirror_that_lists_no_sizes_and_ignores_ranges_still_works(
     hub, repo, model, run, dest, monkeypatch
 ):
-    monkeypatch.setattr("paddock.weights.store.reader.Reader.block_bytes", 70_000)
+    monkeypatch.setattr("paddock.store.reader.Reader.block_bytes", 70_000)
     hub.lists_sizes = hub.honours_ranges = False
 
     run(repo, mode="none")

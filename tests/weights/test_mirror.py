@@ -2,9 +2,9 @@ import pytest
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
+from paddock.store.location import open_location
+from paddock.store.manifest import MANIFEST
 from paddock.weights.mirror import mirror_name, publish
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import MANIFEST
 from tests.support.hub import TOKEN
 from tests.support.models import write_model
 

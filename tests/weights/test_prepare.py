@@ -7,15 +7,15 @@ import pytest
 
 from paddock.errors import InputError, PaddockError, PermanentError
 from paddock.settings import Settings
-from paddock.weights import progress
+from paddock.store import progress
+from paddock.store.fetch import fetch, find_artifact
+from paddock.store.journal import JOURNAL
+from paddock.store.location import open_location
+from paddock.store.manifest import MANIFEST, read_manifest
+from paddock.store.scratch import scratch_folder
 from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.plan import needs_loading
 from paddock.weights.source.repo import FolderRepo
-from paddock.weights.store.fetch import fetch, find_artifact
-from paddock.weights.store.journal import JOURNAL
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import MANIFEST, read_manifest
-from paddock.weights.store.scratch import scratch_folder
 from tests.support.models import edit_json, write_json, write_model
 
 LAST_SHARD = "model-00003-of-00003.safetensors"

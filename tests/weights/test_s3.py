@@ -14,13 +14,13 @@ from botocore.response import StreamingBody
 from urllib3.exceptions import ProtocolError, SSLError
 
 from paddock.errors import InputError, PaddockError, PermanentError
-from paddock.weights.store.fetch import fetch, find_artifact
-from paddock.weights.store.journal import JOURNAL
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import MANIFEST, read_manifest
-from paddock.weights.store.s3_bucket import client_config, content_md5
-from paddock.weights.store.s3_upload import part_size
-from paddock.weights.store.stream import literal_job, stream
+from paddock.store.fetch import fetch, find_artifact
+from paddock.store.journal import JOURNAL
+from paddock.store.location import open_location
+from paddock.store.manifest import MANIFEST, read_manifest
+from paddock.store.s3_bucket import client_config, content_md5
+from paddock.store.s3_upload import part_size
+from paddock.store.stream import literal_job, stream
 from tests.support.command import paddock_json
 from tests.support.hub import Throttle
 from tests.support.models import write_model
@@ -165,7 +165,7 @@ def test_the_right_to_list_uploads_is_missed_only_after_a_kill(
 
 
 def test_a_429_is_retried(store, client, monkeypatch):
-    monkeypatch.setattr("paddock.weights.store.s3_bucket.FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("paddock.store.s3_bucket.FIRST_PAUSE", 0.001)
     body = SimpleNamespace(stream=lambda: [b"<Error><Code>TooManyRequests</Code></Error>"])
     refusals = [AWSResponse(store.uri, 429, {}, body) for _ in range(3)]
     client.meta.events.register(
@@ -323,7 +323,7 @@ def test_delete_all_takes_the_manifest_first_and_spares_a_longer_prefix(
 
 
 def test_delete_all_goes_past_one_batch(store, monkeypatch):
-    monkeypatch.setattr("paddock.weights.store.s3._BATCH", 2)
+    monkeypatch.setattr("paddock.store.s3._BATCH", 2)
     for number in range(13):
         store.write_bytes(f"deep/{number}", b"x")
 

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from paddock.errors import PaddockError
-from paddock.weights.store import s3_lock
-from paddock.weights.store.location import open_location
-from paddock.weights.store.s3_lock import LOCK
+from paddock.store import s3_lock
+from paddock.store.location import open_location
+from paddock.store.s3_lock import LOCK
 from tests.support.s3 import READER
 
 pytestmark = pytest.mark.slow

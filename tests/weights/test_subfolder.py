@@ -4,10 +4,10 @@ import pytest
 
 from paddock.errors import InputError
 from paddock.settings import Settings
+from paddock.store.location import open_location
+from paddock.store.manifest import read_manifest
 from paddock.weights.prepare import prepare
 from paddock.weights.source.find import fetch_tokenizer
-from paddock.weights.store.location import open_location
-from paddock.weights.store.manifest import read_manifest
 from tests.support.models import write_adapter, write_model, write_tokenizer
 
 DEEP = "runs/sft/checkpoint-1000"

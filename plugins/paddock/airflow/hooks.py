@@ -7,7 +7,7 @@ from paddock.errors import PaddockError
 from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes.cluster import default_client
 from paddock.settings import load_settings
-from paddock.weights.store.s3_bucket import client_config
+from paddock.store.s3_bucket import client_config
 
 
 def open_installation() -> Installation:

@@ -35,9 +35,9 @@ def fetch(
     started = time.monotonic()
     _end_on_signals(lambda number: 128 + number)
     with failure_reported(result_file):
-        from paddock.weights.store import fetch as fetching
-        from paddock.weights.store.folder import FolderLocation
-        from paddock.weights.store.location import open_location
+        from paddock.store import fetch as fetching
+        from paddock.store.folder import FolderLocation
+        from paddock.store.location import open_location
 
         folder = FolderLocation(dest).path
         artifact = fetching.find_artifact(open_location(uri))
@@ -68,9 +68,9 @@ def hold(
     """Fetch an artifact into the cache, and keep it from eviction until SIGTERM."""
     _end_on_signals(lambda number: 0)
     with failure_reported(result_file):
-        from paddock.weights.store.cache import held
-        from paddock.weights.store.folder import explained
-        from paddock.weights.store.location import open_location
+        from paddock.store.cache import held
+        from paddock.store.folder import explained
+        from paddock.store.location import open_location
 
         with explained("write", ready_file):
             ready_file.parent.mkdir(parents=True, exist_ok=True)
@@ -123,7 +123,7 @@ def evict(uri: _Uri, root: _Root, result_file: _ResultFile = None) -> None:
     """Remove an artifact from the cache."""
     _end_on_signals(lambda number: 128 + number)
     with failure_reported(result_file):
-        from paddock.weights.store import cache
+        from paddock.store import cache
 
         cache.evict(root, uri)
 

@@ -26,8 +26,8 @@ def inspect(
     from paddock.lifecycle.submit.preparing import checkpoint_facts
     from paddock.lifecycle.submit.templating import count_gpus
     from paddock.settings import load_settings
+    from paddock.store.progress import human_bytes
     from paddock.submission.request import Request
-    from paddock.weights.progress import human_bytes
 
     settings = load_settings()
     plan, engine = plan_typed(

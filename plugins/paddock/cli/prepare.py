@@ -66,8 +66,8 @@ def prepare(
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with failure_reported(result_file):
         from paddock.settings import load_settings
+        from paddock.store.location import open_location
         from paddock.weights.prepare import prepare as carry_out
-        from paddock.weights.store.location import open_location
 
         settings = load_settings()
         location = open_location(dest)
@@ -92,7 +92,7 @@ def prepare(
             plan.require_key(expect_key)
         if installation:
             # This is a prepare pod, whose log Airflow reads.
-            from paddock.weights.progress import log_as_json
+            from paddock.store.progress import log_as_json
 
             log_as_json()
         with _progress_bar(plan.source) as progress:
@@ -182,7 +182,7 @@ def _progress_bar(name: str) -> Iterator[Callable[[int, int], None] | None]:
         return
     from rich import progress
 
-    logging.getLogger("paddock.weights.progress").setLevel(logging.WARNING)
+    logging.getLogger("paddock.store.progress").setLevel(logging.WARNING)
     with progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),

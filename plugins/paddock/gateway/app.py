@@ -4,28 +4,27 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from paddock.gateway.bodies import LargeBodies
-from paddock.gateway.chores import doing_chores
-from paddock.gateway.failures import handle_failures
-from paddock.gateway.metrics import MetricsMiddleware
-from paddock.gateway.pages import site
-from paddock.gateway.pages.preview import Previews
-from paddock.gateway.routes import (
+from paddock.gateway.api import (
     aliases,
     arena,
     batches,
     battles,
     compare,
-    completions,
     gates,
     judging,
     models,
-    openai,
     operations,
     services,
     tokens,
 )
+from paddock.gateway.api.bodies import LargeBodies
+from paddock.gateway.api.failures import handle_failures
+from paddock.gateway.api.v1 import chat, completions
+from paddock.gateway.chores import doing_chores
+from paddock.gateway.pages import site
+from paddock.gateway.pages.preview import Previews
 from paddock.gateway.state import Gateway
+from paddock.gateway.traffic.metrics import MetricsMiddleware
 from paddock.settings import Settings
 
 
@@ -48,7 +47,7 @@ def create_app(settings: Settings) -> FastAPI:
     handle_failures(app)
     # Routes are tried in order, so the pages come last.
     for routes in (
-        openai,
+        chat,
         models,
         completions,
         battles,

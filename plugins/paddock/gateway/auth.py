@@ -7,8 +7,8 @@ from fastapi import Depends, Request, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from paddock.errors import PermanentError
-from paddock.gateway.meter import CALLER
 from paddock.gateway.state import Gateway, UnauthorizedError
+from paddock.gateway.traffic.meter import CALLER
 from paddock.ledger.state import Submission
 from paddock.ledger.tokens import Caller, Role
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from paddock.errors import ConflictError, ReplyError
-from paddock.gateway import calls
 from paddock.gateway.state import Gateway
+from paddock.gateway.traffic import calls
 from paddock.prompts.conversation import Conversation
 from paddock.responders.responder import Overrides, Responder
 

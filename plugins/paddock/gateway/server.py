@@ -9,7 +9,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from paddock.gateway.app import create_app
-from paddock.gateway.metrics import WORKERS_FOLDER
+from paddock.gateway.traffic.metrics import WORKERS_FOLDER
 from paddock.settings import Settings, load_settings
 
 

@@ -14,10 +14,10 @@ from paddock.gateway.airflow_watch import AirflowWatch
 from paddock.gateway.board import Board
 from paddock.gateway.brief_cache import BriefCache
 from paddock.gateway.failure_rates import FailureRates
-from paddock.gateway.limits import Outages, Queues, RateLimit
-from paddock.gateway.meter import TokenMeter
-from paddock.gateway.metrics import Metrics
 from paddock.gateway.reachability import unreachable_models
+from paddock.gateway.traffic.limits import Outages, Queues, RateLimit
+from paddock.gateway.traffic.meter import TokenMeter
+from paddock.gateway.traffic.metrics import Metrics
 from paddock.gateway.watchdog import Watchdog
 from paddock.ledger.database import LedgerUnavailableError
 from paddock.ledger.tokens import Caller

@@ -10,7 +10,7 @@ from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import LEASE_SECONDS, leasing
 from paddock.lifecycle.pod_leases import end_if_abandoned
-from paddock.weights.store.manifest import Manifest, read_manifest
+from paddock.store.manifest import Manifest, read_manifest
 
 logger = logging.getLogger(__name__)
 

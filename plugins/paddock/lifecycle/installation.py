@@ -11,7 +11,7 @@ from paddock.platforms.kubernetes.platform import KubernetesPlatform
 from paddock.platforms.local import LocalPlatform
 from paddock.platforms.service import Platform
 from paddock.settings import Settings, load_settings
-from paddock.weights.store.location import Location, open_location
+from paddock.store.location import Location, open_location
 
 
 @dataclass

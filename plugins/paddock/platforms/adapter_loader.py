@@ -17,10 +17,10 @@ from paddock.platforms.adapters import (
     WantedAdapter,
     read_wanted,
 )
-from paddock.weights.store.cache import entry_path, held
-from paddock.weights.store.fetch import complete_manifest, fetch, find_artifact
-from paddock.weights.store.folder import FolderLocation
-from paddock.weights.store.location import open_location
+from paddock.store.cache import entry_path, held
+from paddock.store.fetch import complete_manifest, fetch, find_artifact
+from paddock.store.folder import FolderLocation
+from paddock.store.location import open_location
 
 RETRY_SECONDS = 60.0
 

@@ -21,8 +21,8 @@ from paddock.platforms.local_adapters import LocalAdapters, loader, local_folder
 from paddock.platforms.service import Listed, Observation, Service
 from paddock.processes.daemon import Daemon, port_is_free
 from paddock.processes.programs import environment_without_secrets, find_program, python_path
-from paddock.weights.store import cache
-from paddock.weights.store.location import Location
+from paddock.store import cache
+from paddock.store.location import Location
 
 # Below the ports that systems give to outgoing connections, since a server binds its port late.
 _PORTS = range(20000, 30000)

@@ -18,7 +18,7 @@ from paddock.platforms.adapters import AdapterClient, WantedAdapter, file_name, 
 from paddock.platforms.service import Observation
 from paddock.processes.daemon import Daemon
 from paddock.processes.programs import environment_without_secrets, python_path
-from paddock.weights.store.cache import entry_path
+from paddock.store.cache import entry_path
 
 
 def local_folder(cache: Path, uri: str) -> Path:

@@ -14,17 +14,17 @@ from typing import Any
 
 from paddock.errors import InputError
 from paddock.settings import Settings
+from paddock.store.journal import Journal
+from paddock.store.location import Location
+from paddock.store.manifest import FORMAT_VERSION, Manifest, Recipe, read_manifest
+from paddock.store.progress import ByteMeter
+from paddock.store.stream import FileJob, literal_job, stream
 from paddock.submission.request import NO_ADAPTER
 from paddock.weights.checkpoint.adapter import factors, peft_name
 from paddock.weights.checkpoint.read import Adapter
 from paddock.weights.checkpoint.unmerged import largest_rank, obstacle, rank_and_alpha
 from paddock.weights.plan import WeightsPlan, make_plan
-from paddock.weights.progress import ByteMeter
 from paddock.weights.source import contents
-from paddock.weights.store.journal import Journal
-from paddock.weights.store.location import Location
-from paddock.weights.store.manifest import FORMAT_VERSION, Manifest, Recipe, read_manifest
-from paddock.weights.store.stream import FileJob, literal_job, stream
 
 _RECIPE = Recipe(weight_format="lora", quantization_mode="none")
 

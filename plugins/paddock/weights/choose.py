@@ -4,12 +4,12 @@ from typing import Literal
 
 from paddock.errors import InputError
 from paddock.settings import Settings
+from paddock.store.manifest import Calibration, Recipe
 from paddock.weights.checkpoint.read import Checkpoint
 from paddock.weights.formats import is_custom
 from paddock.weights.quantize.groups import choose_group_size
 from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.schemes import get_scheme, schemes_of
-from paddock.weights.store.manifest import Calibration, Recipe
 
 # GPT-2 keeps its matrices in Conv1D layers, which the format does not cover. llmcompressor splits
 # gpt-oss's experts, under names that vLLM would skip without a word.

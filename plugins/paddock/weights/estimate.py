@@ -1,10 +1,10 @@
 """How large an artifact will be, and how much memory its calibration takes."""
 
+from paddock.store.manifest import Recipe
 from paddock.weights.checkpoint.read import Checkpoint
 from paddock.weights.formats import is_custom
 from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.schemes import get_scheme
-from paddock.weights.store.manifest import Recipe
 
 # torch, llmcompressor and a GPU's libraries, and a shard on its way to the disk.
 _PROGRAM_BYTES = 6 * 2**30

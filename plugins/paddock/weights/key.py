@@ -3,12 +3,12 @@
 import hashlib
 import json
 
+from paddock.store.manifest import FORMAT_VERSION, Recipe
 from paddock.submission.names import S3
 from paddock.weights.checkpoint.adapter import changes_shared_weights
 from paddock.weights.checkpoint.read import Checkpoint
 from paddock.weights.source import contents
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.manifest import FORMAT_VERSION, Recipe
 
 
 def artifact_key(checkpoint: Checkpoint, recipe: Recipe) -> str:

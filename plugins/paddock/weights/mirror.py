@@ -11,15 +11,15 @@ from huggingface_hub.lfs import UploadInfo
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
 from paddock.settings import Settings
+from paddock.store.location import Location
+from paddock.store.manifest import MANIFEST, Manifest, parse_manifest, read_manifest
+from paddock.store.reader import File
 from paddock.submission.names import S3
 from paddock.weights.formats import is_custom
 from paddock.weights.plan import WeightsPlan
 from paddock.weights.source.hub import HubRepo, endpoint
 from paddock.weights.source.hub_refusals import RepoUnavailableError
 from paddock.weights.source.range_file import RangeFile
-from paddock.weights.store.location import Location
-from paddock.weights.store.manifest import MANIFEST, Manifest, parse_manifest, read_manifest
-from paddock.weights.store.reader import File
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
+from paddock.store.manifest import Recipe
 from paddock.weights.checkpoint.judge import judge
 from paddock.weights.checkpoint.read import Checkpoint, read_checkpoint, read_gguf_checkpoint
 from paddock.weights.choose import calibrated, check_mode, choose_recipe
@@ -16,7 +17,6 @@ from paddock.weights.quantize.selection import ragged_attention
 from paddock.weights.schemes import get_scheme
 from paddock.weights.source import contents
 from paddock.weights.source.find import find_source
-from paddock.weights.store.manifest import Recipe
 
 if TYPE_CHECKING:
     from paddock.prompts.conversation import Conversation

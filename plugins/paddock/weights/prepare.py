@@ -11,13 +11,13 @@ from pydantic import BaseModel, ConfigDict
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
+from paddock.store.journal import JOURNAL, Journal
+from paddock.store.location import Location
+from paddock.store.manifest import Manifest, read_manifest
+from paddock.store.progress import ByteMeter, human_bytes
+from paddock.store.stream import FileJob, copy_job, stream
 from paddock.weights.convert.engine_command import EngineCommand
 from paddock.weights.plan import WeightsPlan, needs_loading
-from paddock.weights.progress import ByteMeter, human_bytes
-from paddock.weights.store.journal import JOURNAL, Journal
-from paddock.weights.store.location import Location
-from paddock.weights.store.manifest import Manifest, read_manifest
-from paddock.weights.store.stream import FileJob, copy_job, stream
 
 log = logging.getLogger(__name__)
 

@@ -24,9 +24,9 @@ from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes import POOL
 from paddock.platforms.service import Service
 from paddock.settings import Settings
+from paddock.store.location import Location
 from paddock.weights.convert import llamacpp
 from paddock.weights.source.hub import authorization, endpoint, is_offline
-from paddock.weights.store.location import Location
 
 _TOKEN_NOTICE_DAYS = 14
 

@@ -2,8 +2,8 @@
 
 from paddock.errors import PaddockError, PermanentError
 from paddock.lifecycle.installation import Installation
-from paddock.weights.store.location import Location
-from paddock.weights.store.manifest import read_manifest
+from paddock.store.location import Location
+from paddock.store.manifest import read_manifest
 
 
 def _is_whole(artifact: Location) -> bool:

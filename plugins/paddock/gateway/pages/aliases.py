@@ -2,9 +2,9 @@
 
 from fastapi import APIRouter, Request, Response
 
+from paddock.gateway.api.aliases import list_aliases
 from paddock.gateway.pages.rendering import render
 from paddock.gateway.pages.session import Viewer
-from paddock.gateway.routes.aliases import list_aliases
 from paddock.gateway.state import Current
 
 router = APIRouter()

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from fastapi import APIRouter, Request, Response
 
+from paddock.gateway.api.v1.chat import list_models
 from paddock.gateway.pages.rendering import render
 from paddock.gateway.pages.session import Anyone
-from paddock.gateway.routes.openai import list_models
 from paddock.gateway.state import Current
 from paddock.ledger.state import Json
 

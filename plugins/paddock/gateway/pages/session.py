@@ -10,8 +10,8 @@ from urllib.parse import parse_qsl
 from fastapi import Depends, Request
 
 from paddock.errors import InputError
+from paddock.gateway.api.bodies import read_bytes
 from paddock.gateway.auth import Bearer, ForbiddenError, authorize
-from paddock.gateway.bodies import read_bytes
 from paddock.gateway.state import Current, Gateway, UnauthorizedError
 from paddock.ledger.tokens import Caller, Role
 

@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Request, Response
 
 from paddock.errors import PaddockError
 from paddock.gateway import actions
+from paddock.gateway.api.failures import status_of
 from paddock.gateway.auth import managed
-from paddock.gateway.failures import status_of
 from paddock.gateway.pages import form
 from paddock.gateway.pages.preview import Previews
 from paddock.gateway.pages.rendering import redirect, render

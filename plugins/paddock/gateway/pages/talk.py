@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Request, Response
 
 from paddock.errors import NotFoundError
-from paddock.gateway.bodies import Body
+from paddock.gateway.api import battles, models
+from paddock.gateway.api.bodies import Body
 from paddock.gateway.pages.rendering import render
 from paddock.gateway.pages.session import App
-from paddock.gateway.routes import battles, models
 from paddock.gateway.state import Current
 
 router = APIRouter()

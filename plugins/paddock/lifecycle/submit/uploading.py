@@ -21,7 +21,7 @@ from paddock.platforms.kubernetes.patches import read_patch
 from paddock.platforms.kubernetes.platform import remove_uploader
 from paddock.platforms.kubernetes.prepare_diagnosis import judge_upload, started_containers
 from paddock.redaction import redact
-from paddock.weights.progress import ProgressLine
+from paddock.store.progress import ProgressLine
 
 logger = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ from paddock.platforms.kubernetes.containers import (
 from paddock.platforms.kubernetes.labels import MODEL, labels
 from paddock.platforms.service import Service
 from paddock.settings import Settings
-from paddock.weights.store.cache import entry_path
+from paddock.store.cache import entry_path
 
 # KServe requires the first name. The other mode has it too, so that one patch suits both.
 SERVER, FETCHER = "kserve-container", "fetch"

@@ -12,9 +12,9 @@ from paddock.errors import InputError
 from paddock.files import read_bytes
 from paddock.prompts.chat import Chat, ChatMessage
 from paddock.prompts.conversation import Conversation
+from paddock.store.location import open_location
 from paddock.submission.documents import read_documents
 from paddock.submission.schema import Document
-from paddock.weights.store.location import open_location
 
 BUILT_IN = Path(__file__).with_name("conversations-v1.jsonl")
 # More make the work longer and the weights no better.

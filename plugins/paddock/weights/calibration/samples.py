@@ -6,11 +6,11 @@ from pathlib import Path
 from paddock.prompts.conversation import Conversation
 from paddock.prompts.formatter import Formatter
 from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
+from paddock.store.folder import FolderLocation
+from paddock.store.stream import copy_job, stream
 from paddock.submission.request import Request
 from paddock.weights.checkpoint.architecture import context_length
 from paddock.weights.checkpoint.read import Checkpoint
-from paddock.weights.store.folder import FolderLocation
-from paddock.weights.store.stream import copy_job, stream
 
 MOST_TOKENS = 2048
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from paddock.errors import InputError
-from paddock.weights.store.reader import File, Reader, refuse_lfs_pointer
+from paddock.store.reader import File, Reader, refuse_lfs_pointer
 
 _LARGEST_HEADER = 100_000_000
 _MOST_DIMENSIONS = 64

@@ -7,9 +7,9 @@ from collections import OrderedDict
 from typing import IO, Any
 
 from paddock.errors import InputError, PaddockError
+from paddock.store.reader import MIB, File, Reader, refuse_lfs_pointer
 from paddock.weights.checkpoint.header import Tensor
 from paddock.weights.source.range_file import RangeFile
-from paddock.weights.store.reader import MIB, File, Reader, refuse_lfs_pointer
 
 _LARGEST_TABLE = 16 * MIB
 _STORAGES = {"BFloat16": "BF16", "Half": "F16", "Float": "F32", "Double": "F64", "Long": "I64"}

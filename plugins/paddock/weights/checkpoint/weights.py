@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from paddock.errors import InputError
+from paddock.store.reader import File
 from paddock.weights.checkpoint.architecture import Config, ties_embeddings
 from paddock.weights.checkpoint.header import Shard, Tensor, read_shard
 from paddock.weights.checkpoint.parameters import count_parameters
 from paddock.weights.checkpoint.pickles import read_pickled
 from paddock.weights.source import contents
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import File
 
 EMBEDDINGS = ("embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings")
 HEADS = ("lm_head", "embed_out")

@@ -13,14 +13,14 @@ from pathlib import Path
 
 from paddock.errors import InputError, PermanentError, with_last_lines
 from paddock.processes.programs import environment_without_secrets, find_program, run_program
+from paddock.store.journal import JOURNAL
+from paddock.store.location import Tick
+from paddock.store.manifest import MANIFEST
+from paddock.store.stream import FileJob, copy_job
 from paddock.weights.convert.placeholders import fill, placeholders
 from paddock.weights.formats import CUSTOM_PREFIX
 from paddock.weights.plan import WeightsPlan
 from paddock.weights.source.repo import FolderRepo
-from paddock.weights.store.journal import JOURNAL
-from paddock.weights.store.location import Tick
-from paddock.weights.store.manifest import MANIFEST
-from paddock.weights.store.stream import FileJob, copy_job
 
 log = logging.getLogger(__name__)
 

@@ -6,16 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from paddock.settings import Settings
+from paddock.store.folder import FolderLocation
+from paddock.store.manifest import Recipe
+from paddock.store.progress import ByteMeter
+from paddock.store.scratch import scratch_folder
+from paddock.store.stream import FileJob, copy_job, stream
 from paddock.weights.convert import llamacpp, whole_model
 from paddock.weights.convert.engine_command import EngineCommand, made_jobs
 from paddock.weights.plan import WeightsPlan, needs_loading
-from paddock.weights.progress import ByteMeter
 from paddock.weights.quantize import outputs
 from paddock.weights.source import contents
-from paddock.weights.store.folder import FolderLocation
-from paddock.weights.store.manifest import Recipe
-from paddock.weights.store.scratch import scratch_folder
-from paddock.weights.store.stream import FileJob, copy_job, stream
 
 _PLAIN = Recipe(weight_format="safetensors", quantization_mode="none")
 

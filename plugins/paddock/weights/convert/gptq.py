@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from paddock.store.manifest import Recipe
 from paddock.weights.quantize.recipe import DAMPENING, config_groups
-from paddock.weights.store.manifest import Recipe
 
 
 def calibrate(model: Any, recipe: Recipe, ignore: list[str], samples: list[list[int]]) -> None:

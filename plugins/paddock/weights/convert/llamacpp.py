@@ -14,12 +14,12 @@ from paddock.processes.programs import (
     search_path,
 )
 from paddock.settings import Settings
+from paddock.store.location import Tick
 from paddock.weights.child import require_packages
 from paddock.weights.quantize.recipe import to_json
 from paddock.weights.schemes import get_scheme
 from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
-from paddock.weights.store.location import Tick
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paddock.settings import Settings
+from paddock.store.folder import FolderLocation
+from paddock.store.progress import ByteMeter
+from paddock.store.scratch import scratch_folder
+from paddock.store.stream import FileJob, literal_job, stream
 from paddock.weights.calibration.samples import tokenize
 from paddock.weights.checkpoint.adapter import saved_rows
 from paddock.weights.checkpoint.architecture import with_values
@@ -14,14 +18,10 @@ from paddock.weights.checkpoint.read import Checkpoint
 from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.child import ask_child, require_packages
 from paddock.weights.plan import WeightsPlan, needs_loading
-from paddock.weights.progress import ByteMeter
 from paddock.weights.quantize import outputs
 from paddock.weights.quantize.recipe import to_json
 from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
-from paddock.weights.store.folder import FolderLocation
-from paddock.weights.store.scratch import scratch_folder
-from paddock.weights.store.stream import FileJob, literal_job, stream
 
 log = logging.getLogger(__name__)
 

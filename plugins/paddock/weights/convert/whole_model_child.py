@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from paddock.errors import InputError
+from paddock.store.manifest import Recipe
 from paddock.weights.checkpoint.compare_child import load_tensors
 from paddock.weights.checkpoint.weights import read_weights
 from paddock.weights.child import answer_parent
@@ -24,7 +25,6 @@ from paddock.weights.quantize.shard import must_be_finite, not_finite
 from paddock.weights.schemes import get_scheme
 from paddock.weights.source import contents
 from paddock.weights.source.repo import FolderRepo
-from paddock.weights.store.manifest import Recipe
 
 _SHARD_SIZE = "5GB"
 

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 
 from paddock.files import decode
+from paddock.store.manifest import Recipe
+from paddock.store.reader import File, Reader
+from paddock.store.stream import FileJob, copy_job, literal_job
 from paddock.weights.checkpoint.architecture import Config, with_values
 from paddock.weights.checkpoint.read import Checkpoint
 from paddock.weights.checkpoint.weights import Weights
@@ -12,9 +15,6 @@ from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.quantize.shard import UNEDITED, Edits, shard_job
 from paddock.weights.source import contents
 from paddock.weights.source.companions import Companions
-from paddock.weights.store.manifest import Recipe
-from paddock.weights.store.reader import File, Reader
-from paddock.weights.store.stream import FileJob, copy_job, literal_job
 
 _MODEL_DOCUMENTS = (
     contents.CONFIG,

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
+from paddock.store.manifest import Recipe
 from paddock.weights.schemes import get_scheme
-from paddock.weights.store.manifest import Recipe
 
 # Ten times llmcompressor's default, so that GPTQ does not fit a few conversations too closely.
 DAMPENING = 0.1

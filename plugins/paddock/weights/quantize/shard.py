@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from paddock.errors import InputError
+from paddock.store.reader import Reader
+from paddock.store.stream import Block, FileJob
 from paddock.weights.checkpoint.header import BITS, Shard, Tensor, encode_header
 from paddock.weights.quantize import fp8
-from paddock.weights.store.reader import Reader
-from paddock.weights.store.stream import Block, FileJob
 
 _MUST_BE_FINITE = ("weight", "bias", "scales", "weight_scale", "weight_scale_inv")
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from paddock.errors import InputError
+from paddock.store.reader import File, refuse_lfs_pointer
 from paddock.weights.source import contents
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import File, refuse_lfs_pointer
 
 Companions = Mapping[str, tuple[Repo, File]]
 

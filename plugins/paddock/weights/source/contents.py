@@ -9,8 +9,8 @@ import re
 from fnmatch import fnmatchcase
 
 from paddock.errors import InputError
+from paddock.store.reader import stays_inside
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import stays_inside
 
 CONFIG = "config.json"
 ONE_FILE = "model.safetensors"

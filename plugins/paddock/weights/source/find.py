@@ -9,6 +9,8 @@ from typing import Any
 
 from paddock.errors import InputError
 from paddock.settings import Settings
+from paddock.store.folder import FolderLocation
+from paddock.store.stream import copy_job, literal_job, stream
 from paddock.submission.hub_url import is_hub_url, parse_hub_url
 from paddock.submission.names import S3
 from paddock.submission.request import NO_ADAPTER
@@ -18,8 +20,6 @@ from paddock.weights.source.gguf import choose_gguf, read_gguf, tokenizer_files
 from paddock.weights.source.repo import FolderRepo, Repo
 from paddock.weights.source.s3 import S3Repo, content_digest
 from paddock.weights.source.subfolder import Subfolder
-from paddock.weights.store.folder import FolderLocation
-from paddock.weights.store.stream import copy_job, literal_job, stream
 
 _REPO_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 # Older adapters name bases from before the Hub had organizations, such as `gpt2`.

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from paddock.errors import InputError
+from paddock.store.reader import MIB, File, refuse_lfs_pointer
 from paddock.weights.source import contents
 from paddock.weights.source.range_file import RangeFile
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import MIB, File, refuse_lfs_pointer
 
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _TEXT, _ARRAY = 8, 9

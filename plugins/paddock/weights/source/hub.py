@@ -17,6 +17,7 @@ import huggingface_hub
 import tenacity
 
 from paddock.errors import InputError, PaddockError
+from paddock.store.reader import File
 from paddock.weights.source.hub_refusals import (
     TOKEN_HINT,
     RepoUnavailableError,
@@ -24,7 +25,6 @@ from paddock.weights.source.hub_refusals import (
     explain,
 )
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import File
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

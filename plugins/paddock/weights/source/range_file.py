@@ -2,7 +2,7 @@
 
 import io
 
-from paddock.weights.store.reader import Checksum, File, Reader
+from paddock.store.reader import Checksum, File, Reader
 
 
 class RangeFile(io.BufferedIOBase):

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from paddock.errors import InputError
-from paddock.weights.store.local import local_threads, read_local
-from paddock.weights.store.reader import File, Reader
+from paddock.store.local import local_threads, read_local
+from paddock.store.reader import File, Reader
 
 
 class Repo(Reader):

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from paddock.errors import InputError
+from paddock.store.reader import File
+from paddock.store.s3 import open_s3
 from paddock.submission.names import S3
 from paddock.weights.source import contents
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import File
-from paddock.weights.store.s3 import open_s3
 
 MAX_OBJECTS = 20_000
 # Optimizer states and logs may change or go, and the model stays the same.

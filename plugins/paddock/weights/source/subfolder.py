@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from paddock.errors import InputError
+from paddock.store.reader import File, stays_inside
 from paddock.weights.source import contents
 from paddock.weights.source.repo import Repo
-from paddock.weights.store.reader import File, stays_inside
 
 
 class Subfolder(Repo):

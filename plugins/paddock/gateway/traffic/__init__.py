@@ -1,0 +1,1 @@
+"""What stands between a request and a model: routing, queues and meters."""

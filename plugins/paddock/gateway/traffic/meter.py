@@ -1,0 +1,36 @@
+"""Count tokens by model and caller: in the metrics at once, and in the ledger soon after."""
+
+import asyncio
+from collections import defaultdict
+from contextvars import ContextVar
+
+from paddock.gateway.traffic.metrics import Metrics
+from paddock.ledger import Ledger
+from paddock.ledger.usage import TokenCount
+from paddock.responders.clients.protocol import Completion
+
+# The name of the token with which the request under way was made.
+CALLER: ContextVar[str] = ContextVar("caller", default="")
+
+
+class TokenMeter:
+    def __init__(self, ledger: Ledger, metrics: Metrics) -> None:
+        self._ledger, self._metrics = ledger, metrics
+        self._unsaved: dict[tuple[str, str], TokenCount] = defaultdict(TokenCount)
+
+    def count(self, submission_id: str, answer: Completion) -> None:
+        caller = CALLER.get()
+        count = TokenCount(requests=1, tokens_in=answer.prompt_tokens, tokens_out=answer.tokens)
+        self._unsaved[submission_id, caller].add(count)
+        self._metrics.tokens.labels(submission_id, caller, "in").inc(answer.prompt_tokens)
+        self._metrics.tokens.labels(submission_id, caller, "out").inc(answer.tokens)
+
+    async def save(self) -> None:
+        counts, self._unsaved = self._unsaved, defaultdict(TokenCount)
+        try:
+            if counts:
+                await asyncio.to_thread(self._ledger.usage.add, counts)
+        except Exception:
+            for key, count in counts.items():
+                self._unsaved[key].add(count)
+            raise
