@@ -17,6 +17,7 @@ from paddock.ledger.migrations import revision_of
 from paddock.ledger.restore import restore
 from paddock.lifecycle.installation import Installation
 from tests.ledger.test_runs import register
+from tests.ledger.test_services import holding
 from tests.releases import test_releases as releases
 from tests.releases.reading import contents
 from tests.support.command import paddock, paddock_json
@@ -92,7 +93,7 @@ def test_a_release_comes_back_whole_and_takes_new_rows(release, database_url, tm
     restored = Ledger(database_url)
     assert releases.cut_to(contents(restored), expected) == expected
     assert ids(Ledger(f"sqlite:///{kept}")) == sorted([*before, later])
-    assert register(restored).submission_id not in before
+    assert register(restored).submission_id not in [*before, later]
 
 
 @pytest.mark.parametrize("upgrade", [True, False])
@@ -107,6 +108,18 @@ def test_a_backup_of_an_earlier_release_keeps_its_format(database_url, tmp_path,
     with opened(tmp_path / "old.db") as old:
         assert revision_of(old) == "0006"
     assert len(ids(Ledger(database_url))) == 5
+
+
+def test_a_restored_ledger_reuses_no_name_even_if_the_old_one_is_lost(tmp_path, home):
+    ledger = Ledger(url := f"sqlite:///{home}/ledger.db")
+    back_up(url, tmp_path / "backup")
+    used = []
+    for _ in range(3):
+        used.append(holding(ledger).service.name)
+        stop(ledger)
+        (home / "ledger.db").unlink()
+        restore(url, tmp_path / "backup", home)
+    assert len(set(used)) == 3
 
 
 def test_a_restore_brings_back_no_revoked_token(ledger, database_url, tmp_path, home):

@@ -7,12 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
-from alembic import command
-from alembic.config import Config
 
-from paddock.ledger import Ledger, migrations
-from paddock.ledger.migrations import VERSION_TABLE
+from paddock.ledger import Ledger
+from paddock.ledger.restore import restore as restore_backup
 from paddock.store.manifest import MANIFEST, parse_manifest
 from tests.releases.reading import contents
 from tests.support.stack import HELLO
@@ -41,24 +38,7 @@ def restore(release, url, folder, *statements):
         for statement in statements:
             connection.execute(*statement)
         connection.commit()
-        (revision,) = connection.execute(f"SELECT * FROM {VERSION_TABLE}").fetchone()
-    source = sa.create_engine(f"sqlite:///{folder}/release.db", poolclass=sa.NullPool)
-    target = sa.create_engine(
-        url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool
-    )
-    tables = sa.MetaData()
-    tables.reflect(source)
-    with source.connect() as old, target.begin() as new:
-        config = Config(attributes={"connection": new})
-        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
-        command.upgrade(config, revision)
-        for table in tables.sorted_tables:
-            new.execute(table.delete())
-            if rows := old.execute(table.select()).mappings().all():
-                new.execute(table.insert(), [dict(row) for row in rows])
-                if target.name == "postgresql" and isinstance(rows[0].get("id"), int):
-                    sequence = sa.func.pg_get_serial_sequence(table.name, "id")
-                    new.execute(sa.select(sa.func.setval(sequence, max(row["id"] for row in rows))))
+    restore_backup(url, folder / "release.db", folder, upgrade=False)
     return Ledger(url)
 
 

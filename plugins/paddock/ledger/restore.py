@@ -101,7 +101,7 @@ def _carry_over(kept: Path, restored: Connection) -> None:
     versions = restored.scalar(select(installation.c.replaced_versions)) or {}
     try:
         with opened(kept) as replaced:
-            used = list(replaced.execute(latest.group_by(submissions.c.model_repo)).tuples())
+            used = [tuple(row) for row in replaced.execute(latest.group_by("model_repo"))]
             revocations = replaced.execute(revoked).all()
             columns = {each["name"] for each in inspect(replaced).get_columns("installation")}
             if "replaced_versions" in columns:

@@ -12,7 +12,7 @@ from paddock.errors import ConflictError, NotFoundError, PermanentError, summary
 from paddock.ledger.database import Database
 from paddock.ledger.logs import append_line
 from paddock.ledger.reports import Reports
-from paddock.ledger.schema import blend_members, runs, submissions
+from paddock.ledger.schema import blend_members, installation, runs, submissions
 from paddock.ledger.state import (
     LIVE,
     QUEUED,
@@ -96,7 +96,8 @@ def _deploy_again(change: Change, run_id: str, reason: str) -> Run:
 def _next_names(connection: Connection, model_repo: str) -> Json:
     column = submissions.c
     latest = select(func.max(column.version)).where(column.model_repo == model_repo)
-    version = connection.scalar(latest) or 0
+    replaced = connection.scalar(select(installation.c.replaced_versions)) or {}
+    version = max(connection.scalar(latest) or 0, replaced.get(model_repo, 0))
     while True:
         version += 1
         submission_id = names.submission_id(model_repo, version)

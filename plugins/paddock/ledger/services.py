@@ -10,7 +10,7 @@ from paddock.ledger.database import Database
 from paddock.ledger.entries import Json, ServiceEntry, read_services
 from paddock.ledger.leases import Leases
 from paddock.ledger.runs import Run
-from paddock.ledger.schema import services, submissions
+from paddock.ledger.schema import installation, services, submissions
 from paddock.ledger.state import QUEUED, Change, Submission, changing, fetch
 from paddock.submission import names
 
@@ -135,9 +135,12 @@ class Services:
     def _record(self, change: Change, need: Need) -> str:
         current, now = change.submission, time.time()
         name = current.service_name
-        if read_services(change.connection, services.c.name == name, services.c.state != "gone"):
-            # Others still hold the service of its earlier deployment.
-            name = names.later_service_name(current.id, current.attempt)
+        restore_id = change.connection.scalar(select(installation.c.restore_id)) or ""
+        # Others may still hold its earlier service, or a restore may have forgotten one.
+        if restore_id or read_services(
+            change.connection, services.c.name == name, services.c.state != "gone"
+        ):
+            name = names.later_service_name(current.id, current.attempt, restore_id)
         row = {
             **{key: value for key, value in vars(need).items() if key in services.c},
             "attempt": current.attempt,

@@ -22,9 +22,9 @@ def submission_id(model_repo: str, version: int) -> str:
     return stem[: MAX_ID_LENGTH - len(suffix)] + suffix
 
 
-def later_service_name(submission_id: str, attempt: int) -> str:
-    """For a redeploy whose usual name is taken. No usual name ends as this does."""
-    digest = hashlib.sha256(f"{submission_id} {attempt}".encode()).hexdigest()[:10]
+def later_service_name(submission_id: str, attempt: int, restore_id: str) -> str:
+    """A name for a service whose usual one may be taken. No usual name ends as this does."""
+    digest = hashlib.sha256(f"{submission_id} {attempt}{restore_id}".encode()).hexdigest()[:10]
     stem = service_name(submission_id)[: MAX_SERVICE_NAME_LENGTH - len(digest) - 2]
     return f"{stem.rstrip('-')}-r{digest}"
 
