@@ -22,7 +22,7 @@ def test_the_reference_record_gets_its_reason(start_gateway):
     ("rules", "expected"),
     [
         ("", None),
-        ("max_output_tokens!=64,temperature<1", None),
+        ("max_output_tokens!=1024,temperature<1", None),
         ("temperature>=1.0", "temperature>=1.0"),
         ("engine=Transformers", "engine=Transformers"),
         ("is_internal_developer==True", "is_internal_developer==True"),

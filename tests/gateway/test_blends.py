@@ -119,7 +119,7 @@ def test_a_provider_is_asked_plainly_and_waited_for_and_its_bill_has_a_ceiling(g
     assert stub.bodies[-1] == {
         "model": "big-1",
         "messages": messages,
-        "max_tokens": 64,
+        "max_tokens": 1024,
         "temperature": 1,
     }
     stub.refusals = [
@@ -128,7 +128,7 @@ def test_a_provider_is_asked_plainly_and_waited_for_and_its_bill_has_a_ceiling(g
     ]
     refusal = ask(gateway, name)
     assert ("***" in refusal.text, KEY[:6] in refusal.text) == (True, False)
-    assert stub.bodies[-1]["max_completion_tokens"] == 64
+    assert stub.bodies[-1]["max_completion_tokens"] == 1024
     spent = ask(gateway, name)
     assert ("its 5 requests" in spent.text, len(stub.bodies)) == (True, 5)
     assert int(spent.headers["retry-after"]) <= 86_400

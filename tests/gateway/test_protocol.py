@@ -41,7 +41,7 @@ def test_a_field_is_honoured_or_named(gateway, stub):
         assert stub.bodies[-1].items() >= fields.items()
         assert answer.headers["paddock-ignored"] == "tools, st%C3%B6re%0A"
         assert (answer.headers["paddock-max-tokens"], answer.headers.get("paddock-input-cut")) == (
-            "64",
+            "1024",
             None,
         )
     assert chat(gateway, name, top_p=0, top_k="many").headers["paddock-ignored"] == "top_k"
@@ -49,7 +49,7 @@ def test_a_field_is_honoured_or_named(gateway, stub):
 
 
 def test_cut_input_is_said_and_usage_counts_the_reply_that_is_returned(gateway, stub):
-    name, stub.replies = gateway.deployed(stub.url), ["Four"]
+    name, stub.replies = gateway.deployed(stub.url, generation_params={"best_of": 8}), ["Four"]
     answer = chat(gateway, name, [{"role": "user", "content": "long " * 2000}])
     assert answer.headers["paddock-input-cut"] == "true"
     usage = answer.json()["usage"]

@@ -154,9 +154,7 @@ def test_the_reference_has_every_route_with_its_role_and_fields(gateway):
     assert {"GET /health open", "POST /battles app", "POST /admin/tokens admin"} <= set(headings)
     rows = texts(page, ".schema tr")
     best_of = next(row for row in rows if row.startswith("generation_params.best_of"))
-    assert best_of.startswith(
-        "generation_params.best_of integer 8 by default, at least 1, at most 64"
-    )
+    assert best_of.startswith("generation_params.best_of integer at least 1, at most 64")
     assert all(page.find(id=link["href"][1:]) for link in page.select("main a[href^='#']"))
 
 

@@ -58,9 +58,9 @@ def test_defaults_are_the_documented_ones():
             "frequency_penalty": 0,
             "repetition_penalty": 1,
             "stopping_words": [],
-            "max_input_tokens": 1024,
-            "max_output_tokens": 64,
-            "best_of": 8,
+            "max_input_tokens": None,
+            "max_output_tokens": None,
+            "best_of": None,
         },
     }
 

@@ -16,7 +16,7 @@ spec:
     spec:
       automountServiceAccountToken: false
       # Longer than a request may take, so that running requests finish.
-      terminationGracePeriodSeconds: {{ get .Values.settings "PADDOCK_REQUEST_TIMEOUT" | default 120 | float64 | int | add 15 }}
+      terminationGracePeriodSeconds: {{ get .Values.settings "PADDOCK_REQUEST_TIMEOUT" | default 600 | float64 | int | add 15 }}
       {{- include "paddock.pod" (list . 10001) | nindent 6 }}
       {{- if include "paddock.files" . }}
       volumes:

@@ -52,8 +52,9 @@ def prompt(
     from paddock.prompts.tokenizer import ChatTokenizer
 
     request, conversation = read_request(file), Conversation.parse(read_document(conversation_file))
-    tokenizer = ChatTokenizer(read_tokenizer(request, request.revision, load_settings()))
-    result = Formatter(request, tokenizer).format(conversation)
+    definition, context = read_tokenizer(request, request.revision, load_settings())
+    request = request.for_context(context)
+    result = Formatter(request, ChatTokenizer(definition)).format(conversation)
     if as_json:
         print_json({"prompt": result.text, "tokens": len(result.ids), "token_ids": result.ids})
     else:

@@ -8,10 +8,13 @@ from paddock.settings import Settings
 from paddock.weights import formats
 from paddock.weights.convert import llamacpp
 
+# The server takes the memory for every slot at its start: for this many tokens, 4 GiB at 8B.
+_CACHE_TOKENS = 32768
 
-def _slots(best_of: int) -> int:
-    """A request takes a slot for each of its replies, and two requests run at once."""
-    return max(2 * best_of, 4)
+
+def _slots(best_of: int, context_tokens: int) -> int:
+    """A slot for each reply of two requests, or fewer if they are long. Other replies wait."""
+    return min(max(2 * best_of, 4), max(_CACHE_TOKENS // context_tokens, 2))
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,8 @@ class LlamaCppEngine:
 
     def count_gpus(self, size: ModelSize, asked: int | None) -> int:
         # The server sets aside every slot's cache at its start, and spreads whole layers.
-        cache = (size.cache_bytes - size.expired_bytes + size.state_bytes) * _slots(size.best_of)
+        slots = _slots(size.best_of, size.context_tokens)
+        cache = (size.cache_bytes - size.expired_bytes + size.state_bytes) * slots
         loaded = ModelSize(size.weight_bytes, size.parameters, cache_bytes=cache)
         return count_gpus(loaded, asked, self.settings)
 
@@ -33,7 +37,7 @@ class LlamaCppEngine:
         return PrepareSpec(self.settings.llamacpp_prepare_image)
 
     def serving_spec(self, workload: Workload) -> ServingSpec:
-        slots = _slots(workload.best_of)
+        slots = _slots(workload.best_of, workload.context_tokens)
         options = {
             "--model": f"{{model}}/{llamacpp.MODEL_FILE}",
             "--alias": workload.served_name,

@@ -36,6 +36,7 @@ class ModelSize:
     # What a hybrid model's recurrent layers keep for a sequence of any length.
     state_bytes: int = 0
     best_of: int = 1
+    context_tokens: int = 1
     architecture: str | None = None
     # How the source is quantized already, if it is.
     quant_method: str | None = None
@@ -47,7 +48,7 @@ class ModelSize:
     @classmethod
     def of(cls, request: Request, facts: dict[str, Any], weight_bytes: int) -> Self:
         """`facts` are a submission's `checkpoint`, as any release has recorded them."""
-        tokens = request.generation_params.context_tokens
+        tokens = request.generation_params.for_context(facts.get("context_length")).context_tokens
         expired = max(tokens - facts.get("window", 0) - 2 * _BATCH_TOKENS, 0)
         # Release 0.1.0 has recorded widths for every model, and no `block`.
         has_blocks = "block" in facts or request.quantization_mode == "fp8_block"
@@ -60,6 +61,7 @@ class ModelSize:
             expired_bytes=facts.get("window_bytes_per_token", 0) * expired,
             state_bytes=facts.get("state_bytes", 0),
             best_of=request.generation_params.best_of,
+            context_tokens=tokens,
             architecture=facts.get("architecture"),
             quant_method=facts.get("quant_method"),
             block=facts.get("block", BLOCK),

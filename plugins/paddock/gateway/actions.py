@@ -10,7 +10,7 @@ from paddock.gateway.auth import managed
 from paddock.gateway.state import Gateway
 from paddock.ledger.runs import Run
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.submit.admission import admit
+from paddock.lifecycle.submit.admission import admit, without_defaults
 from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
 
@@ -70,7 +70,7 @@ def resubmit(
     """A new version from the same request and of the same owner, with `changes` laid over it."""
     if not isinstance(changes, dict):
         raise FieldError({"": "the changes must be an object"})
-    old = managed(gateway, caller, submission_id).request
+    old = without_defaults(managed(gateway, caller, submission_id), gateway.settings)
     request = old.model_dump(mode="json", exclude=set() if old.is_hosted else {"model_repo"})
     # A stored request has its formatter's default written out, and the default follows a change.
     default = Request(model_repo="org/name", formatter=old.formatter).generation_params

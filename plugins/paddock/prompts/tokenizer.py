@@ -46,8 +46,10 @@ class TokenizerDefinition(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        config = _read_json(folder / "special_tokens_map.json")
-        config |= {k: v for k, v in _read_json(folder / "tokenizer_config.json").items() if v != ""}
+        config = read_json_object(folder / "special_tokens_map.json")
+        config |= {
+            k: v for k, v in read_json_object(folder / "tokenizer_config.json").items() if v != ""
+        }
         named = {
             key: value["content"] if isinstance(value, dict) else value
             for key, value in config.items()
@@ -61,7 +63,7 @@ class TokenizerDefinition(BaseModel):
         )
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_json_object(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(read_text(path))) if path.exists() else {}
     except (ValueError, TypeError) as error:
@@ -72,7 +74,7 @@ def _load(folder: Path, config: dict[str, Any], named: list[str]) -> Tokenizer:
     try:
         if (folder / "tokenizer.json").exists():
             tokenizer = Tokenizer.from_str(read_text(folder / "tokenizer.json"))
-            _split_as_transformers(tokenizer, config, _read_json(folder / "config.json"))
+            _split_as_transformers(tokenizer, config, read_json_object(folder / "config.json"))
         else:
             from transformers import AutoTokenizer
 
@@ -118,7 +120,7 @@ def _read_chat_template(folder: Path, config: dict[str, Any]) -> str | None:
     if (folder / "chat_template.jinja").exists():
         return read_text(folder / "chat_template.jinja")
     template = config.get("chat_template")
-    template = template or _read_json(folder / "chat_template.json").get("chat_template")
+    template = template or read_json_object(folder / "chat_template.json").get("chat_template")
     if isinstance(template, list):
         template = {entry["name"]: entry["template"] for entry in template}.get("default")
     return template or None

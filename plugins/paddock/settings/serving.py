@@ -15,7 +15,7 @@ class ServingSettings(CoreSettings):
     )
     ready_timeout: int = Field(1800, gt=0, description="Seconds that a service has to get ready.")
     request_timeout: float = Field(
-        120, gt=0, description="Seconds that an engine has to answer one request."
+        600, gt=0, description="Seconds that an engine has to answer one request."
     )
     max_gpus: int | None = Field(
         None,

@@ -13,8 +13,13 @@ _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "ex
 def shown(
     default: Any, section: str, title: str, help_: str, example: str = "", **more: Any
 ) -> Any:
-    """A pydantic field. `help_` is plain text, since Airflow draws Markdown's code badly."""
+    """A pydantic field. `help_` is plain text, since Airflow draws Markdown's code badly.
+
+    With `stand_in`, the field holds that value until one is given, and forms show it empty.
+    """
     extra: dict[str, Any] = {"section": section, "example": example}
+    if "stand_in" in more:
+        default, extra["default"] = more.pop("stand_in"), default
     return Field(default, title=title, description=help_, json_schema_extra=extra, **more)
 
 

@@ -4,9 +4,18 @@ import json
 import re
 from collections.abc import Callable
 from datetime import date
+from math import inf
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FieldSerializationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from paddock.submission.blend import Blend
 from paddock.submission.documents import parse_literal
@@ -23,6 +32,8 @@ QuantizationMode = Literal["auto", "fp8", "fp8_block", "w4a16", "none", "q8_0", 
 AdapterMode = Literal["merge", "serve"]
 FormatterName = Literal["auto", "plain", "chatml"]
 
+# The default lengths, where the model's context has room: a reply, and a prompt with its reply.
+_OUTPUT_TOKENS, _CONTEXT_TOKENS = 1024, 8192
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,95}"
 _HUB_TOKEN = re.compile(r"(?<![A-Za-z0-9])hf_[A-Za-z0-9]{30,}")
 _TOKEN_KEY = re.compile(r"((hf|hub|hugging_?face)_?)*((use_)?(auth|access|api)_?)?(token|key)")
@@ -78,6 +89,7 @@ def clean_subfolder(typed: str) -> str | None:
 RepoName = Annotated[str, AfterValidator(_check_repo)]
 Real = Annotated[float, BeforeValidator(_not_boolean)]
 Whole = Annotated[int, BeforeValidator(_not_boolean)]
+Length = Annotated[int, Field(gt=0, le=2**24), BeforeValidator(_not_boolean)]
 Word = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, Field(max_length=200), AfterValidator(_one_line)]
 TAG_KEY = r"[A-Za-z0-9][A-Za-z0-9_./-]{0,62}"
@@ -113,6 +125,12 @@ class Tagged(Document):
 
 
 class GenerationParams(Document):
+    """How replies are sampled.
+
+    The lengths follow the model's context unless they are given, and `best_of` the reward model.
+    Until that is settled they are written as null, and read as for a model with a long context.
+    """
+
     temperature: Real = shown(1.0, "Sampling", "Temperature", "0 to 2", ge=0, le=2)
     top_p: Real = shown(1.0, "Sampling", "Top p", "Above 0, to 1", gt=0, le=1)
     min_p: Real = shown(0.0, "Sampling", "Min p", "0 to 1", ge=0, le=1)
@@ -128,17 +146,41 @@ class GenerationParams(Document):
         'e.g. ["\\n", "</s>"]',
         max_length=32,
     )
-    max_input_tokens: Whole = shown(
-        1024, "Prompt", "Max input tokens", "The oldest history goes first.", gt=0, le=2**24
+    max_input_tokens: Length = shown(
+        None,
+        "Prompt",
+        "Max input tokens",
+        "If empty, the rest of the model's context, up to 8,192 in all.",
+        stand_in=_CONTEXT_TOKENS - _OUTPUT_TOKENS,
     )
-    max_output_tokens: Whole = shown(
-        64, "Prompt", "Max output tokens", "The longest reply.", gt=0, le=2**24
+    max_output_tokens: Length = shown(
+        None,
+        "Prompt",
+        "Max output tokens",
+        "If empty, 1,024, or a quarter of a shorter context.",
+        stand_in=_OUTPUT_TOKENS,
     )
-    best_of: Whole = shown(8, "Sampling", "Best of", "Replies to sample, 1 to 64.", ge=1, le=64)
+    best_of: Annotated[int, Field(ge=1, le=64), BeforeValidator(_not_boolean)] = shown(
+        None, "Sampling", "Best of", "1 to 64. If empty, 1, or 8 with a reward model.", stand_in=1
+    )
+
+    @field_serializer("max_input_tokens", "max_output_tokens", "best_of")
+    def _null_until_settled(self, value: int, field: FieldSerializationInfo) -> int | None:
+        return value if field.field_name in self.model_fields_set else None
 
     @property
     def context_tokens(self) -> int:
         return self.max_input_tokens + self.max_output_tokens
+
+    def for_context(self, context: int | None) -> Self:
+        """Fill in the lengths that were not given. `context` is None if the model's is unknown."""
+        given = self.model_dump()
+        reads, writes, room = given["max_input_tokens"], given["max_output_tokens"], context or inf
+        writes = writes or max(min(_OUTPUT_TOKENS, room / 4, room - (reads or 0)), 1)
+        # A long reply, as a model that thinks needs, must not leave the prompt without room.
+        usual = max(_CONTEXT_TOKENS - writes, _CONTEXT_TOKENS // 2)
+        reads = reads or max(min(usual, room - int(writes)), 1)
+        return self.model_copy(update={"max_input_tokens": reads, "max_output_tokens": int(writes)})
 
 
 class Request(Document):
@@ -211,6 +253,11 @@ class Request(Document):
     def is_hosted(self) -> bool:
         """It has weights, and a service."""
         return not (self.blend or self.endpoint)
+
+    def for_context(self, context: int | None) -> Self:
+        """Fill in the lengths that were not given, for a model with this context."""
+        params = self.generation_params.for_context(context)
+        return self.model_copy(update={"generation_params": params})
 
     @model_validator(mode="wrap")
     @classmethod

@@ -77,7 +77,7 @@ def sections(settings: Settings) -> dict[str, list[FormField]]:
 
 
 def fields_of(request: Request) -> dict[str, str]:
-    formatter, params = request.formatter, request.generation_params
+    formatter, params = request.formatter, request.generation_params.model_dump()
     templates = formatter if isinstance(formatter, Templates) else Templates()
     return {
         **{name: str(getattr(request, name) or "") for name in _TOP},
@@ -85,7 +85,7 @@ def fields_of(request: Request) -> dict[str, str]:
         "model_repo": request.model_repo if request.is_hosted else "",
         "blend": request.blend.model_dump_json() if request.blend else "",
         "system_prompt": _escape(request.system_prompt or ""),
-        **{name: str(getattr(params, name)) for name in _NUMBERS},
+        **{name: "" if params[name] is None else str(params[name]) for name in _NUMBERS},
         **{name: _escape(getattr(templates, name)) for name in _TEMPLATES},
         "stopping_words": _show_words(request),
         "formatter": formatter if isinstance(formatter, str) else CUSTOM,

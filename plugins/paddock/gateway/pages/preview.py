@@ -46,7 +46,7 @@ class Previews:
         self._settings = settings
         # Threads of its own, so that a slow Hub cannot take those that serve requests.
         self._threads = ThreadPoolExecutor(2, "preview")
-        self._tokenizers: _Kept[ChatTokenizer] = {}
+        self._tokenizers: _Kept[tuple[ChatTokenizer, int | None]] = {}
         self._plans: _Kept[WeightsPlan] = {}
 
     def _loading(self, kept: _Kept[T], key: Hashable, load: Callable[[], T]) -> Future[T]:
@@ -59,17 +59,24 @@ class Previews:
             kept.pop(next(iter(kept)))[1].cancel()
         return loading
 
-    async def prompt(self, request: Request, conversation: Conversation) -> Prompt:
-        def load() -> ChatTokenizer:
-            return ChatTokenizer(read_tokenizer(request, request.revision, self._settings))
+    async def prompt(self, request: Request, conversation: Conversation) -> tuple[Prompt, int]:
+        """The prompt, and the most tokens that one may have."""
+
+        def load() -> tuple[ChatTokenizer, int | None]:
+            definition, context = read_tokenizer(request, request.revision, self._settings)
+            return ChatTokenizer(definition), context
 
         loading = self._loading(self._tokenizers, _source(request), load)
-        tokenizer = await _in_time(loading, "The tokenizer has not arrived yet.")
-        return await asyncio.to_thread(lambda: Formatter(request, tokenizer).format(conversation))
+        tokenizer, context = await _in_time(loading, "The tokenizer has not arrived yet.")
+        fitted = request.for_context(context)
+        prompt = await asyncio.to_thread(lambda: Formatter(fitted, tokenizer).format(conversation))
+        return prompt, fitted.generation_params.max_input_tokens
 
     async def weights(self, request: Request) -> WeightsPlan:
-        context = request.generation_params.context_tokens
-        key = (_source(request), request.engine, request.quantization_mode, context)
+        lengths = request.generation_params.model_dump_json(
+            include={"max_input_tokens", "max_output_tokens"}
+        )
+        key = (_source(request), request.engine, request.quantization_mode, lengths)
         # The gateway cannot reach an admin's calibration file, which changes only the key.
         settings = self._settings.model_copy(update={"calibration_file": None})
         load = partial(plan_weights, request, request.revision, settings)

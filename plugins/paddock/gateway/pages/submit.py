@@ -14,7 +14,7 @@ from paddock.gateway.pages.preview import Previews
 from paddock.gateway.pages.rendering import redirect, render
 from paddock.gateway.pages.session import Developer, Posted
 from paddock.gateway.state import Current, Gateway
-from paddock.lifecycle.submit.admission import admit
+from paddock.lifecycle.submit.admission import admit, without_defaults
 from paddock.prompts.conversation import Conversation
 from paddock.redaction import redact
 from paddock.submission.request import Request as SubmissionRequest
@@ -77,7 +77,10 @@ def show(
     caller: Developer,
     source: Annotated[str, Query(alias="from")] = "",
 ) -> Response:
-    fields = form.fields_of(managed(gateway, caller, source).request) if source else {}
+    fields = {}
+    if source:
+        old = managed(gateway, caller, source)
+        fields = form.fields_of(without_defaults(old, gateway.settings))
     return _page(request, gateway, fields | {"from": source})
 
 
@@ -96,11 +99,8 @@ def submit(request: Request, gateway: Current, caller: Developer, fields: Posted
 async def _preview(
     previews: Previews, wanted: SubmissionRequest, fields: dict[str, str]
 ) -> dict[str, Any]:
-    prompt = await previews.prompt(wanted, _conversation(fields))
-    outcome: dict[str, Any] = {
-        "prompt": prompt,
-        "budget": wanted.generation_params.max_input_tokens,
-    }
+    prompt, budget = await previews.prompt(wanted, _conversation(fields))
+    outcome: dict[str, Any] = {"prompt": prompt, "budget": budget}
     try:
         return outcome | {"weights": await previews.weights(wanted)}
     except FieldError as error:

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from paddock.engines.registry import available_engines, get_engine
+from paddock.ledger.state import Submission
+from paddock.responders.reward import LOGPROB, reward_model_name
 from paddock.settings import Settings
 from paddock.submission.fields import FormField, form_fields
 from paddock.submission.names import S3
-from paddock.submission.request import Request, parse_request
+from paddock.submission.request import GenerationParams, Request, parse_request
 from paddock.submission.schema import FieldError
 
 _FOR_EVERY_KIND = (
@@ -28,6 +30,28 @@ def request_fields(settings: Settings) -> dict[str, FormField]:
         "engine": replace(fields["engine"], choices=engines, default=settings.default_engine),
         "adapter_mode": replace(fields["adapter_mode"], default=settings.adapter_mode),
     }
+
+
+def _default_best_of(request: Request, settings: Settings) -> int:
+    has_reward_model = reward_model_name(request.reward_model, settings) != LOGPROB
+    return 8 if request.is_hosted and has_reward_model else 1
+
+
+def without_defaults(submission: Submission, settings: Settings) -> Request:
+    """Its request, with each length and `best_of` left open where the default gives the same.
+
+    In a new version these then follow another model, length or reward model.
+    """
+    request, context = submission.request, (submission.checkpoint or {}).get("context_length")
+    # A blend's members have their own, whatever was stored with it.
+    stored = GenerationParams() if request.blend else request.generation_params
+    params = stored.model_dump()
+    for name in ("max_input_tokens", "max_output_tokens"):
+        if GenerationParams.parse(params | {name: None}).for_context(context) == stored:
+            params[name] = None
+    if stored.best_of == _default_best_of(request, settings):
+        params["best_of"] = None
+    return request.model_copy(update={"generation_params": GenerationParams.parse(params)})
 
 
 def _why_not_a_source(source: str, settings: Settings) -> str | None:
@@ -61,9 +85,10 @@ def _admit_without_weights(request: Request, settings: Settings) -> Request:
     if problems:
         raise FieldError(problems)
     # Each sample of an outside model would be paid for.
-    params = request.generation_params.model_copy(update={"best_of": 1})
-    changes = {"generation_params": params} if request.endpoint else {}
-    return request.model_copy(update={"engine": None, "adapter_mode": None, **changes})
+    params = request.generation_params.for_context(None).model_copy(update={"best_of": 1})
+    return request.model_copy(
+        update={"engine": None, "adapter_mode": None, "generation_params": params}
+    )
 
 
 def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) -> Request:
@@ -87,4 +112,9 @@ def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) 
     if problems:
         raise FieldError(problems)
     adapter_mode = request.adapter_mode or settings.adapter_mode
-    return request.model_copy(update={"engine": name, "adapter_mode": adapter_mode})
+    params = request.generation_params
+    if "best_of" not in params.model_fields_set:
+        params = params.model_copy(update={"best_of": _default_best_of(request, settings)})
+    return request.model_copy(
+        update={"engine": name, "adapter_mode": adapter_mode, "generation_params": params}
+    )

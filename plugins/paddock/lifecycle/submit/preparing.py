@@ -23,7 +23,7 @@ from paddock.lifecycle.stages import Progress
 from paddock.lifecycle.submit import adapters
 from paddock.lifecycle.submit.templating import service_for
 from paddock.prompts.formatter import Formatter
-from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
+from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition, read_json_object
 from paddock.settings import Settings
 from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
@@ -47,7 +47,8 @@ class PendingArtifact:
 
 def read_tokenizer(
     request: Request, revision: str, settings: Settings, s3_client: Callable[[], Any] | None = None
-) -> TokenizerDefinition:
+) -> tuple[TokenizerDefinition, int | None]:
+    """The model's tokenizer, and the length of its context if its config gives one."""
     with tempfile.TemporaryDirectory(prefix="paddock-") as folder:
         fetch_tokenizer(
             request.model_repo,
@@ -58,7 +59,8 @@ def read_tokenizer(
             settings=settings,
             s3_client=s3_client,
         )
-        return TokenizerDefinition.read(Path(folder))
+        config = read_json_object(Path(folder, "config.json"))
+        return TokenizerDefinition.read(Path(folder)), context_length(config)
 
 
 def plan_weights(
@@ -81,13 +83,14 @@ def plan_weights(
             raise
         request = request.model_copy(update={"engine": "llamacpp"})
         return plan_weights(request, revision, settings, s3_client)
-    wanted = request.generation_params.context_tokens
-    if (context := context_length(plan.checkpoint.config)) and wanted > context:
+    context = context_length(plan.checkpoint.config)
+    params = request.generation_params.for_context(context)
+    if context and (wanted := params.context_tokens) > context:
         reason = (
             f"max_input_tokens and max_output_tokens add up to {wanted}, "
             f"and the model's context is {context}"
         )
-        is_output = request.generation_params.max_output_tokens > wanted / 2
+        is_output = params.max_output_tokens > wanted / 2
         larger = "max_output_tokens" if is_output else "max_input_tokens"
         raise FieldError({f"generation_params.{larger}": reason}, f"Lower {larger}.")
     return plan
@@ -155,16 +158,20 @@ def _inspect(
     if engine.weight_format != plan.recipe.weight_format:
         logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)
         request = request.model_copy(update={"engine": "llamacpp"})
-        ledger.runs.update(run, request=request.model_dump(mode="json"))
+    request = request.for_context(context_length(plan.checkpoint.config))
     served, facts = split_adapter(request, plan, installation.settings, installation.s3_client)
     facts["warnings"] += _moves(installation, submission, plan.commit)
     for warning in facts["warnings"]:
         logger.warning("%s", warning)
-    submission = ledger.runs.update(run, revision=plan.commit, checkpoint=facts)
+    with ledger.runs.owning(run) as change:
+        # Its tags may have changed while the repo was read.
+        settled = request.model_dump(mode="json") | {"tags": change.submission.request.tags}
+        change.set(request=settled, revision=plan.commit, checkpoint=facts)
+    submission = ledger.runs.check(run)
     # A model that can never fit, or has no server to run it, is refused before its weights move.
     uri = installation.store_of(request.engine).child(served.key).uri
     installation.platform.render(service_for(installation, submission, uri, served.estimated_bytes))
-    definition = read_tokenizer(
+    definition, _ = read_tokenizer(
         request, plan.commit or revision, installation.settings, installation.s3_client
     )
     formatter = Formatter(request, ChatTokenizer(definition))

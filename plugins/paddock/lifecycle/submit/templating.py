@@ -34,7 +34,7 @@ def describe_service(
     artifact_bytes: int = 0,
     checkpoint: Json | None = None,
 ) -> Service:
-    params, engine = request.generation_params, get_engine(str(request.engine), settings)
+    engine = get_engine(str(request.engine), settings)
     size = ModelSize.of(request, checkpoint or {}, artifact_bytes)
     holders = 1 if request.dedicated else settings.max_submissions_per_service
     adapter_rank = (checkpoint or {}).get("adapter_rank")
@@ -42,7 +42,7 @@ def describe_service(
     if request.adapter_mode == "serve" and holders > 1 and not engine.why_no_adapters(size):
         adapter_rank = adapter_rank or 0
     workload = Workload(
-        *(submission_id, params.context_tokens, params.best_of, gpus, artifact_uri, size),
+        *(submission_id, size.context_tokens, size.best_of, gpus, artifact_uri, size),
         adapter_rank=adapter_rank,
         max_adapters=holders,
     )
