@@ -6,7 +6,6 @@ TOOLS := coredns docker-compose etcd kubernetes-client kubernetes-helm kubernete
   kubernetes-server llama.cpp postgresql rclone s5cmd seaweedfs
 NODE_PACKAGES := buildah conntrack containerd containernetworking-plugins iproute2 iptables \
   libnuma1 mmdebstrap runc skopeo
-MANIFESTS ?= containers/kubernetes
 # Named after the list, so that a longer list is installed anew.
 TOOLS_INSTALLED := .tools/.installed-$(words $(TOOLS))
 BENCHMARKS := prepare quantization fluency fetch lifecycle sharing burst gateway clients ledger \
@@ -20,7 +19,7 @@ export DO_NOT_TRACK := 1
 # Each task is a new process, and would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo install lint test test-programs test-quick test-cluster faults bench docs manifests lock
+.PHONY: demo install lint test test-programs test-quick test-cluster faults bench docs lock
 .PHONY: browser node-programs
 
 demo: install
@@ -58,14 +57,6 @@ bench: .venv/.installed-dev $(TOOLS_INSTALLED)
 
 docs: .venv/.installed
 	$(BIN)/python -m paddock.settings.page > docs/settings.md
-
-manifests: $(TOOLS_INSTALLED)
-	for name in airflow gateway rbac settings; do \
-	  { echo '# Written by `make manifests`, from charts/paddock.'; \
-	    PATH="$$PATH:.tools/bin" helm template paddock charts/paddock --namespace paddock \
-	      --values containers/kustomize-values.yaml --show-only templates/$$name.yaml \
-	    | grep -v -e '^# Source: ' -e '^$$'; } > $(MANIFESTS)/$$name.yaml || exit; \
-	done
 
 # Resolves pyproject.toml anew, in an environment that holds nothing else.
 lock:

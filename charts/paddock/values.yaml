@@ -142,6 +142,3 @@ serviceMonitor:
   tokenSecret: ""
   interval: 30s
   labels: {}
-
-# Only for `make manifests`, which writes containers/kubernetes/ from this chart.
-forKustomize: false

@@ -17,14 +17,14 @@ def file(tmp_path):
 
 
 def server(manifest):
-    return manifest["spec"]["predictor"]["containers"][0]
+    return manifest["spec"]["template"]["spec"]["containers"][0]
 
 
 def test_without_a_network_it_says_what_it_assumes(file, home):
     env = {"HF_ENDPOINT": f"http://127.0.0.1:{free_port()}"}
     result = paddock("render", file, "--version", 7, env=env)
     manifest = yaml.safe_load(result.stdout)
-    assert manifest["kind"] == "InferenceService"
+    assert manifest["kind"] == "Deployment"
     assert manifest["metadata"]["name"].endswith("-v7")
     assert server(manifest)["command"] == ["vllm", "serve"]
     assert "one GPU is assumed" in result.stderr
@@ -38,7 +38,7 @@ def test_with_the_weights_in_sight_it_sizes_the_service(file, hub, tmp_path):
     result = paddock("render", file, "--json", env=env)
     container = server(json.loads(result.stdout))
     assert "--tensor-parallel-size=2" in container["args"]
-    (fetcher,) = json.loads(result.stdout)["spec"]["predictor"]["initContainers"]
+    (fetcher,) = json.loads(result.stdout)["spec"]["template"]["spec"]["initContainers"]
     assert fetcher["args"][1].startswith("s3://bucket/prefix/artifacts/")
     assert result.stderr == ""
 
@@ -47,4 +47,7 @@ def test_the_operators_patch_is_applied_and_a_missing_one_is_named(file, tmp_pat
     env = {"HF_HUB_OFFLINE": "1", "PADDOCK_SERVICE_PATCH": str(tmp_path / "patch.yaml")}
     assert "patch.yaml" in paddock("render", file, env=env, status=2).stderr
     (tmp_path / "patch.yaml").write_text("spec: {predictor: {priorityClassName: high}}")
-    assert paddock_json("render", file, env=env)["spec"]["predictor"]["priorityClassName"] == "high"
+    assert (
+        paddock_json("render", file, env=env)["spec"]["template"]["spec"]["priorityClassName"]
+        == "high"
+    )

@@ -9,8 +9,8 @@ from paddock.store.location import open_location
 from tests.cluster.models import SMOLLM, download_models
 from tests.cluster.node import LOOPBACK, kubectl
 from tests.cluster.release import VALUES, Release
+from tests.support.cluster import BASELINE_NAMESPACE
 from tests.support.hub import TOKEN, Hub
-from tests.support.needs import ROOT
 from tests.support.proxy import Proxy
 from tests.support.s3 import ADMIN
 
@@ -63,7 +63,7 @@ def release(s3_server):
     folder = Path(os.environ["TEST_CLUSTER"], "release")
     folder.mkdir()
     provide_volumes(folder)
-    kubectl("apply", "--filename", ROOT / "containers" / "kubernetes" / "namespace.yaml")
+    apply(BASELINE_NAMESPACE)
     with Hub() as hub, Proxy(s3_server.port) as s3:
         hub.cdn_url = from_pods(hub.cdn_url)
         models = download_models(local_files_only=True)

@@ -66,9 +66,11 @@ def paddock(tmp_path_factory):
             pipeline.installation.platform.stop_all()
 
 
-def start(paddock, repo, mode):
+def start(paddock, repo, mode, **fields):
     params = {"max_input_tokens": 160, "max_output_tokens": 24}
-    run = paddock.register(repo, engine="vllm", quantization_mode=mode, generation_params=params)
+    run = paddock.register(
+        repo, engine="vllm", quantization_mode=mode, generation_params=params, **fields
+    )
     for step in (preparing.prepare_here, templating.template, deploying.deploy):
         step(paddock.installation, run)
     return run
@@ -135,7 +137,7 @@ def kinds(paddock):
     runs = {mode: start(paddock, "acme/base", mode) for mode in ("fp8", "fp8_block")}
     truths = dict.fromkeys([*runs, "int8"], truth_of(base))
     adapted = save_adapter(paddock.models / "acme/lora", base, "acme/base", lora_alpha=16)
-    runs["adapter"] = start(paddock, "acme/lora", "none")
+    runs["adapter"] = start(paddock, "acme/lora", "none", adapter_mode="merge")
     adapted.merge_and_unload().save_pretrained(merged := paddock.models / "merged")
     truths["adapter"] = truth_of(merged)
     save_int8(paddock.models / "acme/int8", base)

@@ -1,4 +1,4 @@
-"""The chart and the kustomize folder, as helm and an API server see them. tests/cluster runs it."""
+"""The chart, as helm and an API server see it. tests/cluster runs it."""
 
 import base64
 import json
@@ -9,7 +9,7 @@ import yaml
 
 from paddock.cli.doctor.cluster import MODE_RIGHTS, OPTIONAL_RIGHTS, RIGHTS
 from paddock.settings import load_settings
-from tests.support.cluster import MANIFESTS, PODS, read_manifests
+from tests.support.cluster import PODS
 from tests.support.needs import ROOT, program
 
 pytestmark = pytest.mark.slow
@@ -68,16 +68,13 @@ def test_the_api_server_accepts_the_chart_strictly(api, values):
     assert_accepted(api, render(values))
 
 
-def test_the_kustomize_folder_is_up_to_date_and_accepted(api, tmp_path):
-    program("helm")
-    make = ["make", "manifests", f"MANIFESTS={tmp_path}"]
-    subprocess.run(make, cwd=ROOT, check=True)
-    made = {path.name: path.read_text() for path in tmp_path.glob("*.yaml")}
-    assert {name: (MANIFESTS / name).read_text() for name in made} == made, "run `make manifests`"
-    assert {*made, "namespace.yaml"} == set(read_manifests("kustomization.yaml")[0]["resources"])
-    objects = by_name(subprocess.check_output([program("kubectl"), "kustomize", MANIFESTS]))
-    assert "image: paddock-" not in yaml.dump(objects)
-    assert_accepted(api, objects)
+def test_the_chart_says_where_things_are_and_overrides_no_other_default(monkeypatch):
+    defaults = load_settings().model_dump()
+    for name, value in render(BUCKET)["ConfigMap/paddock"]["data"].items():
+        monkeypatch.setenv(name, value)
+    changed = {name for name, value in load_settings() if value != defaults[name]}
+    places = {"platform", "store", "url", "airflow_url", "airflow_public_url"}
+    assert changed - {"model_cache_claim", "model_cache_size"} <= places
 
 
 def test_the_role_grants_what_the_doctor_asks_for_and_no_more():

@@ -25,7 +25,7 @@ def test_a_subfolder_is_prepared_and_its_warnings_reach_the_record(pipeline):
 def test_base_model_replaces_the_base_that_an_adapter_names(pipeline):
     pipeline.model("acme/base")
     write_adapter(pipeline.models / "acme/lora", "/scratch/gone")
-    run = pipeline.register("acme/lora", base_model="acme/base")
+    run = pipeline.register("acme/lora", base_model="acme/base", adapter_mode="merge")
 
     assert preparing.begin(pipeline.installation, run).plan.base_model == "acme/base"
 

@@ -28,7 +28,7 @@ def platform(api):
 
 
 @pytest.fixture(params=[SERVICES, DEPLOYMENTS], ids=["kserve", "deployment"])
-def path(request, monkeypatch):
+def path(api, request, monkeypatch):
     """Where services are, in each mode in turn. It has to come before `platform`."""
     monkeypatch.setenv("PADDOCK_SERVING", "kserve" if request.param == SERVICES else "deployment")
     return request.param
@@ -259,7 +259,7 @@ def test_the_role_reaches_no_other_namespace_and_no_secret(api, make_service, mo
     monkeypatch.setenv("PADDOCK_NAMESPACE", "default")
     with pytest.raises(PaddockError, match="403") as refusal:
         Installation().platform.apply(make_service())
-    assert "rbac.yaml" in refusal.value.hint
+    assert "paddock-airflow" in refusal.value.hint
 
 
 def test_an_api_server_that_is_down_is_a_transient_fault(api, make_service):

@@ -33,6 +33,11 @@ spec:
 """
 
 
+@pytest.fixture(autouse=True)
+def on_kserve(monkeypatch):
+    monkeypatch.setenv("PADDOCK_SERVING", "kserve")
+
+
 def render(service, patch=None):
     return MODES[service.serving].manifest(service, load_settings(), patch or {})
 

@@ -5,6 +5,7 @@ import json
 import secrets
 import shutil
 import ssl
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -17,8 +18,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from tests.support.needs import ROOT, program, shared_data
 from tests.support.servers import free_port, running, wait_for
 
-MANIFESTS = ROOT / "containers" / "kubernetes"
 NAMESPACE = "paddock"
+BASELINE_NAMESPACE = {
+    "apiVersion": "v1",
+    "kind": "Namespace",
+    "metadata": {"name": NAMESPACE, "labels": {"pod-security.kubernetes.io/enforce": "baseline"}},
+}
 CORE = f"/api/v1/namespaces/{NAMESPACE}"
 PODS = f"{CORE}/pods"
 DEPLOYMENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/deployments"
@@ -32,8 +37,10 @@ _CLUSTER_WIDE = {
 }
 
 
-def read_manifests(name):
-    return list(filter(None, yaml.load_all((MANIFESTS / name).read_text(), yaml.CSafeLoader)))
+def charts_rbac():
+    command = [program("helm"), "template", ROOT / "charts" / "paddock", f"-n{NAMESPACE}"]
+    command += ["--set=store.uri=s3://bucket", "--show-only=templates/rbac.yaml"]
+    return list(filter(None, yaml.load_all(subprocess.check_output(command), yaml.CSafeLoader)))
 
 
 def write_account_key(path):
@@ -159,7 +166,7 @@ class ApiServer:
 
     def install(self, crd):
         self.apply(yaml.load(crd.read_text(), yaml.CSafeLoader))
-        for manifest in (*read_manifests("namespace.yaml"), *read_manifests("rbac.yaml")):
+        for manifest in (BASELINE_NAMESPACE, *charts_rbac()):
             self.apply(manifest)
         wait_for(lambda: self.http.get(SERVICES).is_success, "the CRD")
         group = "/apis/serving.kserve.io/v1beta1"
@@ -167,6 +174,8 @@ class ApiServer:
         self.env = {
             "PADDOCK_PLATFORM": "kubernetes",
             "PADDOCK_NAMESPACE": NAMESPACE,
+            # tests/cluster has Deployments on a real node. KServe runs only here.
+            "PADDOCK_SERVING": "kserve",
             **self.credentials("paddock-airflow"),
         }
 

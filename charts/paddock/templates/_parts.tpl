@@ -63,15 +63,13 @@ capabilities: {drop: [ALL]}
 {{- end }}
 
 {{/* Pods read their variables once, so an upgrade that changes any has to replace them. */}}
-{{- define "paddock.restartOnChange" -}}
-{{- if not .Values.forKustomize }}
+{{- define "paddock.restartOnChange" }}
 annotations:
   {{- $values := pick .Values "store" "hub" "existingSecrets" }}
   {{- $values = set $values "urls" (pick .Values.postgresql "ledgerUrl" "airflowUrl") }}
   {{- $values = set $values "airflow" .Values.airflow.external }}
   {{- $settings := include (print .Template.BasePath "/settings.yaml") . }}
   paddock/configuration: {{ print $settings (toJson $values) | sha256sum }}
-{{- end }}
 {{- end }}
 
 {{/* The spec of a volume claim, from values that have `size` and `storageClass`. */}}

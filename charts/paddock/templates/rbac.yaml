@@ -14,11 +14,6 @@ metadata:
 # It has no rights in the cluster, and only carries pull secrets or a cloud identity.
 automountServiceAccountToken: false
 {{- end }}
-{{- if and (eq $part "models") (eq $.Values.serving "kserve") }}
-# For the download step of an InferenceService that release 0.1.0 made.
-secrets:
-  - name: paddock-models
-{{- end }}
 {{- include "paddock.pullSecrets" $ }}
 {{- end }}
 ---

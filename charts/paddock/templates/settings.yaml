@@ -4,16 +4,12 @@
   "PADDOCK_SERVING" .Values.serving
   "PADDOCK_STORE" (required "Set store.uri to s3://bucket/prefix." .Values.store.uri)
   "PADDOCK_PREPARE_IMAGE" (include "paddock.image" (list . "prepare"))
+  "PADDOCK_FETCH_IMAGE" (include "paddock.image" (list . "gateway"))
+  "PADDOCK_LLAMACPP_PREPARE_IMAGE" (include "paddock.image" (list . "llamacpp"))
   "PADDOCK_AIRFLOW_URL" "http://airflow:8080"
   "PADDOCK_AIRFLOW_PUBLIC_URL" .Values.airflow.publicUrl
   "PADDOCK_URL" "http://127.0.0.1:8000"
 }}
-{{- if not .Values.forKustomize }}
-  {{- $_ := set $settings "PADDOCK_FETCH_IMAGE" (include "paddock.image" (list . "gateway")) }}
-  {{- $_ = set $settings "PADDOCK_LLAMACPP_PREPARE_IMAGE" (include "paddock.image" (list . "llamacpp")) }}
-  {{- $_ = set $settings "PADDOCK_ADAPTER_MODE" "serve" }}
-  {{- $_ = set $settings "PADDOCK_MAX_BITS_PER_BYTE" 2 }}
-{{- end }}
 {{- if not .Values.airflow.enabled }}
   {{- $url := required "Set airflow.external.url, or airflow.enabled." .Values.airflow.external.url }}
   {{- $_ := set $settings "PADDOCK_AIRFLOW_URL" $url }}

@@ -30,9 +30,9 @@ class KubernetesSettings(CoreSettings):
         "paddock", pattern=_NAME, description="Where pods and services are made."
     )
     serving: Literal["kserve", "deployment"] = Field(
-        "kserve",
-        description="What runs a model's pods: a `kserve` InferenceService, or a plain "
-        "`deployment`. Running models keep the kind that they have.",
+        "deployment",
+        description="What runs a model's pods: a plain `deployment`, or a `kserve` "
+        "InferenceService. Running models keep the kind that they have.",
     )
     gpu_resource: str = Field("nvidia.com/gpu", description="What nodes call a GPU.")
     replicas: int = Field(1, gt=0, description="Copies of each model's server.")
@@ -48,10 +48,10 @@ class KubernetesSettings(CoreSettings):
         None,
         description="How much of that volume to fill, such as `500GiB`. Unset, it is all of it.",
     )
-    fetch_image: str | None = Field(
-        None,
+    fetch_image: str = Field(
+        "paddock-gateway:0.2.0",
         description="Any of Paddock's images, which fetches the weights into a model's pod. "
-        "The gateway's is the smallest. Unset, it is `PADDOCK_PREPARE_IMAGE`.",
+        "The gateway's is the smallest.",
     )
     prepare_image: str = Field(
         "paddock-prepare:0.2.0",

@@ -27,7 +27,7 @@ class ServingSettings(CoreSettings):
         8, gt=0, description="How many submissions may share one service. 1 turns sharing off."
     )
     adapter_mode: Literal["merge", "serve"] = Field(
-        "merge",
+        "serve",
         description="For a LoRA repo whose request does not say. `merge` makes whole weights. "
         "`serve` loads the adapter on a service of its base model.",
     )

@@ -12,10 +12,7 @@ from paddock.errors import PaddockError, PermanentError
 
 Json = dict[str, Any]
 
-RBAC_HINT = (
-    "Upgrade the chart or apply containers/kubernetes/rbac.yaml, "
-    "and run Airflow as a service account that has its role."
-)
+RBAC_HINT = "Upgrade the chart, and run Airflow as an account that has the role paddock-airflow."
 _PAGE = 200
 # Knative lets a pod finish its requests for up to ten minutes.
 DELETE_SECONDS = 660.0

@@ -97,7 +97,7 @@ def fetcher(arguments: list[str], folder: str, settings: Settings) -> Json:
     """A `paddock` command that has the volume of weights at `folder`."""
     return {
         "name": FETCHER,
-        "image": settings.fetch_image or settings.prepare_image,
+        "image": settings.fetch_image,
         "command": ["paddock"],
         "args": literal([*arguments, RESULT_OPTION]),
         "envFrom": from_secret(MODELS_SECRET),
