@@ -20,7 +20,8 @@ from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit.admission import admit
 from paddock.lifecycle.submit.templating import describe_service
 from paddock.prompts.formatter import Stops
-from paddock.responders.clients.protocol import Sampling, Target, completion_body, read_reply
+from paddock.responders.clients.protocol import Sampling, Target, completion_body
+from paddock.responders.clients.wire import read_completion
 from paddock.settings import load_settings
 from paddock.submission.request import GenerationParams
 from tests.support import stub_engine
@@ -148,7 +149,7 @@ def test_the_cause_of_a_failed_start_is_not_crowded_out_by_the_traceback_that_po
 
 def test_a_reply_that_a_shutdown_cut_short_is_no_reply():
     with pytest.raises(ValueError, match="aborted"):
-        read_reply({"text": "Once upon a", "finish_reason": "abort"})
+        read_completion({"choices": [{"text": "Once upon a", "finish_reason": "abort"}]})
 
 
 def test_the_server_takes_more_stop_strings_than_a_request_can_have(spec):

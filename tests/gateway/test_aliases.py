@@ -2,6 +2,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from paddock.gateway.chores import note_champion
@@ -88,6 +89,25 @@ def test_a_failing_candidate_costs_callers_nothing_and_is_taken_out(shipping):
     assert (alias["candidate"], alias["history"][-1]["by"]) == (None, "Paddock")
     events = shipping.admin.get(f"/models/{shipping.new}").json()["events"]
     assert "it failed" in events[-1]["reason"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_candidate_that_refuses_what_the_holder_answers_is_taken_out(shipping, stream):
+    shipping.new_engine.status = 400
+    shipping.promote(shipping.new, share=0.5)
+    assert all(shipping.old in shipping.ask(user=str(n), stream=stream).text for n in range(40))
+    assert shipping.alias()["candidate"] is None
+
+
+def test_a_request_that_both_refuse_does_not_count_against_the_candidate(shipping, stub):
+    shipping.promote(shipping.new, share=0.5)
+    for number in range(30):
+        shipping.ask(user=str(number))
+    stub.status = shipping.new_engine.status = 400
+    for number in range(30):
+        with pytest.raises(httpx.HTTPStatusError, match="400"):
+            shipping.ask(user=str(number))
+    assert shipping.alias()["candidate"] == shipping.new
 
 
 def test_nothing_takes_down_a_holder_or_the_one_before_it(shipping, monkeypatch):

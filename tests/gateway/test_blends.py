@@ -134,6 +134,29 @@ def test_a_provider_is_asked_plainly_and_waited_for_and_its_bill_has_a_ceiling(g
     assert int(spent.headers["retry-after"]) <= 86_400
 
 
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        {"type": "json_object"},
+        {"type": "json_schema", "json_schema": {"name": "a", "strict": True, "schema": {}}},
+    ],
+)
+def test_a_provider_gets_the_response_format_as_it_was_sent(gateway, stub, wanted):
+    ask(gateway, put(gateway, endpoint="big"), response_format=wanted).raise_for_status()
+    assert stub.bodies[-1]["response_format"] == wanted
+
+
+def test_a_provider_never_gets_a_tools_result_without_its_call(gateway, stub):
+    name = put(gateway, endpoint="big", generation_params={"max_input_tokens": 100})
+    call = {"id": "1", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "x" * 500},
+    ]
+    assert (ask(gateway, name, messages=messages).status_code, stub.bodies) == (400, [])
+
+
 def test_an_endpoint_is_champion_only_if_it_is_declared_so(gateway, members):
     name, own = put(gateway, endpoint="big"), next(iter(members))
     gateway.ledger.battles.add_imported([(name, own, "a")] * 20, "root")

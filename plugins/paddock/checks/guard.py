@@ -8,6 +8,7 @@ from paddock.checks.passages import passages
 from paddock.errors import PaddockError, PermanentError
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.protocol import Target
+from paddock.responders.provider import Provider
 
 # With the message that it answers, this fits a context of 2048 tokens of ordinary text.
 _PASSAGE_CHARACTERS, _PROMPT_CHARACTERS = 4000, 1000
@@ -65,14 +66,13 @@ class GuardJudge:
         if prompt is not None:
             turns = [("user", _inert(prompt[-_PROMPT_CHARACTERS:]) or "..."), ("assistant", text)]
         body = {
-            "model": self.target.model,
             "temperature": 0,
             "max_tokens": _MAX_TOKENS,
             "messages": [{"role": role, "content": content} for role, content in turns],
         }
         # Everyone can read a record's error, and only its owner may read a reply.
         try:
-            answer = (await client.post(self.target, "chat/completions", body)).replies[0].text
+            answer = (await Provider(client, self.target).ask(body)).replies[0].text
         except EngineError as error:
             kind = PermanentError if error.status in (400, 401, 403, 404, 422) else PaddockError
             raise kind(f"The judge failed: {_without(text, error.message)}", _HINT) from None

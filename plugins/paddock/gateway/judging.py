@@ -57,7 +57,7 @@ def choose_judge(
         message = "A developer's judge must be in PADDOCK_ENDPOINTS or PADDOCK_REWARD_MODELS."
         raise ForbiddenError(message, hint)
     if target is None and (endpoint := settings.endpoints.get(name)):
-        target = Target.parse(endpoint.url, endpoint.model, endpoint.read_key())
+        target = Target.declared(endpoint)
     if target:
         return ChosenJudge(name, EndpointJudge(gateway.client, target, rubric))
     if rubric:

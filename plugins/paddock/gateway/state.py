@@ -82,7 +82,8 @@ class Gateway:
                     yield
             except ReplyError as error:
                 metrics.engine_calls.labels(submission.id, "error").inc()
-                self.failure_rates.note(submission.id, has_failed=not error.is_refusal)
+                if not error.is_refusal:
+                    self.failure_rates.note(submission.id, has_failed=True)
                 raise
             metrics.engine_calls.labels(submission.id, "ok").inc()
             metrics.engine_seconds.labels(submission.id).observe(time.perf_counter() - start)

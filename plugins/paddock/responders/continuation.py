@@ -8,10 +8,8 @@ from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import (
     Completion,
     Json,
-    Reply,
     Sampling,
     completion_body,
-    read_reply,
 )
 from paddock.responders.hosted import HostedResponder
 from paddock.responders.responder import Overrides, Responder
@@ -66,11 +64,10 @@ class Continuation:
                 {"logprobs": f"the engine {self.model.submission.request.engine} gives none"}
             )
         body = completion_body(target, self.ids, self.sampling) | {"logprobs": top}
-        said = await client.ask(
+        answer, said = await client.ask(
             target, "completions", body | ({"prompt_logprobs": top} if with_prompt else {})
         )
-        replies: list[Reply] = list(map(read_reply, choices := said["choices"]))
-        answer = self.counted(Completion(replies, said["usage"]["completion_tokens"]))
+        answer, choices = self.counted(answer), said["choices"]
         of_prompt = self._of_prompt(choices[0]["prompt_logprobs"]) if with_prompt else None
         return answer, [choice["logprobs"] for choice in choices], of_prompt
 

@@ -6,28 +6,29 @@ import json
 import time
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
-from paddock.errors import PaddockError, ReplyError
+from paddock.errors import InputError, PaddockError, ReplyError
 from paddock.ledger.state import Submission
 from paddock.ledger.usage import Usage
 from paddock.prompts.chat import Chat
 from paddock.prompts.conversation import Conversation, Message, Turn
 from paddock.prompts.thinking import ThinkingMarks
 from paddock.responders.answers import AnswerReader
-from paddock.responders.clients.client import EngineClient, EngineError
+from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Json, Reply, Target, response_format
+from paddock.responders.provider import Provider
 from paddock.responders.responder import AS_SUBMITTED, Overrides
 from paddock.settings.endpoints import Endpoint
 
 _DAY = 86_400
 # Its tokenizer is unknown, so `max_input_tokens` is kept by this estimate.
 _CHARACTERS_PER_TOKEN = 4
-_TRIES, _LONGEST_WAIT = 3, 20
+# A caller is waiting, so a busy provider gets less time than for a judge.
+_MAX_WAIT_SECONDS = 20
 # Those that every provider has, with the value at which each is off.
 _SAMPLING = {"temperature": None, "top_p": 1, "presence_penalty": 0, "frequency_penalty": 0}
 _THINKING = ThinkingMarks({"<think>": ("</think>",)})
-# The URLs and models that have asked for the newer name of `max_tokens`.
-_renamed: set[tuple[str, str]] = set()
 
 
 def _as_message(conversation: Conversation, message: Message) -> Json:
@@ -42,24 +43,29 @@ def _with_text(function: Json) -> Json:
     return function | {"arguments": given if isinstance(given, str) else json.dumps(given)}
 
 
-def _newest(conversation: Conversation, room: int) -> tuple[list[Json], bool]:
-    """The messages that fit in so many characters, and whether that cut any."""
-    system, history = conversation.system_message, conversation.chat_history
-    kept: list[Message] = []
-    shortened = system[: max(room // 2, room - sum(len(each.message) for each in history))]
-    room -= len(shortened)
-    was_cut = shortened != system
-    for message in reversed(history):
-        if len(message.message) > room:
-            was_cut = True
-            kept = kept or [message.model_copy(update={"message": message.message[-room:]})]
-            break
-        room -= len(message.message)
-        kept.append(message)
-    head = [{"role": "system", "content": shortened}] if shortened else []
-    said = [_as_message(conversation, each) for each in reversed(kept)]
-    # Many providers refuse a chat in which nobody has spoken.
-    return head + (said or [{"role": "user", "content": "Begin."}]), was_cut
+def _newest(conversation: Conversation, max_tokens: int) -> tuple[list[Json], bool]:
+    """The system message and the newest whole turns that fit, and whether any were dropped."""
+    system = conversation.system_message
+    head = [{"role": "system", "content": system}] if system else []
+    said = [_as_message(conversation, each) for each in conversation.chat_history]
+    excess = sum(len(each["content"]) for each in head + said) - max_tokens * _CHARACTERS_PER_TOKEN
+    if excess <= 0:
+        # Many providers refuse a chat in which nobody has spoken.
+        return head + (said or [{"role": "user", "content": "Begin."}]), False
+    for start, message in enumerate(said):
+        # A turn begins with the user, so a tool's result stays with its call.
+        if excess <= 0 and message["role"] == "user":
+            return head + said[start:], True
+        excess -= len(message["content"])
+    raise InputError(
+        f"The last turn, with the system message, is over the limit of {max_tokens:,} tokens, "
+        f"at {_CHARACTERS_PER_TOKEN} characters a token.",
+        "Shorten it, or submit the model with a higher `max_input_tokens`.",
+    )
+
+
+def _with_unsupported(outline: Completion, provider: Provider, body: Json) -> Completion:
+    return replace(outline, ignored=(*outline.ignored, *provider.unsupported(body)))
 
 
 @dataclass(frozen=True)
@@ -72,36 +78,38 @@ class EndpointResponder:
     def answerers(self) -> list[Submission]:
         return [self.submission]
 
-    async def _target(self) -> Target:
-        """Each call counts as one request toward the day's ceiling."""
-        name, now = str(self.submission.request.endpoint), time.time()
+    def _provider(self, client: EngineClient) -> Provider:
+        name = str(self.submission.request.endpoint)
         if (endpoint := self.endpoints.get(name)) is None:
             raise ReplyError(f"{self.submission.id}: PADDOCK_ENDPOINTS no longer lists {name}.")
         try:
-            key = endpoint.read_key()
+            target = replace(Target.declared(endpoint), user=self.submission.id)
         except PaddockError as error:
             raise ReplyError(f"{self.submission.id}: {error.message}", error.hint) from None
-        count = await asyncio.to_thread(self.usage.count_request, name, int(now // _DAY))
-        if count > (ceiling := endpoint.max_requests_per_day):
+        count = partial(self._count_request, name, endpoint.max_requests_per_day)
+        return Provider(client, target, _MAX_WAIT_SECONDS, count)
+
+    async def _count_request(self, name: str, ceiling: int) -> None:
+        now = time.time()
+        if await asyncio.to_thread(self.usage.count_request, name, int(now // _DAY)) > ceiling:
             spent = ReplyError(
                 f"{self.submission.id}: {name} has had its {ceiling:,} requests of the day.",
                 "It answers again at midnight UTC, or once `max_requests_per_day` is raised.",
             )
             spent.retry_after = _DAY - now % _DAY
             raise spent
-        return replace(Target.parse(endpoint.url, endpoint.model, key), user=self.submission.id)
 
     def _plan(self, conversation: Conversation, overrides: Overrides) -> tuple[Json, Completion]:
         request = self.submission.request
         params = request.generation_params.model_copy(update=overrides.params)
         asked = conversation.introduced().after(request.system_prompt)
-        messages, was_cut = _newest(asked, _CHARACTERS_PER_TOKEN * params.max_input_tokens)
+        messages, was_cut = _newest(asked, params.max_input_tokens)
         most = min(params.max_output_tokens, request.generation_params.context_tokens)
         body = {"messages": messages, "max_tokens": most}
         body |= {k: getattr(params, k) for k, off in _SAMPLING.items() if getattr(params, k) != off}
         body |= {} if overrides.seed is None else {"seed": overrides.seed}
         if overrides.schema is not None:
-            body["response_format"] = response_format(overrides.schema)
+            body["response_format"] = overrides.response_format or response_format(overrides.schema)
         if isinstance(asked, Chat) and asked.tools:
             body |= {"tools": asked.tools} | (
                 {"tool_choice": "required"} if asked.must_call else {}
@@ -118,53 +126,19 @@ class EndpointResponder:
         words = [*self.submission.request.generation_params.stopping_words, *overrides.stop_words]
         return AnswerReader(_THINKING, (), words)
 
-    async def _pieces(self, client: EngineClient, body: Json) -> AsyncGenerator[Completion, None]:
-        """It tries again where the provider says how, which is always before the first piece."""
-        for left in reversed(range(_TRIES)):
-            target = await self._target()
-            sent = body | {"model": target.model}
-            if is_renamed := (target.url, target.model) in _renamed:
-                sent["max_completion_tokens"] = sent.pop("max_tokens")
-            try:
-                if not body.get("stream"):
-                    yield await client.post(target, "chat/completions", sent)
-                    return
-                async with contextlib.aclosing(
-                    client.listen(target, "chat/completions", sent)
-                ) as pieces:
-                    async for piece in pieces:
-                        yield piece
-                return
-            except EngineError as error:
-                wait = 1 if error.retry_after is None else error.retry_after
-                if (
-                    left
-                    and not is_renamed
-                    and error.is_refusal
-                    and "max_completion_tokens" in error.message
-                ):
-                    _renamed.add((target.url, target.model))
-                elif left and error.status == 429 and wait <= _LONGEST_WAIT:
-                    await asyncio.sleep(wait)
-                else:
-                    raise
-
     async def answer(
         self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> Completion:
         body, outline = self._plan(conversation, overrides)
-
-        async def ask() -> Completion:
-            [answer] = [piece async for piece in self._pieces(client, body)]
-            return answer
-
+        provider = self._provider(client)
         # Not every provider has `n`.
-        answers = await asyncio.gather(*(ask() for _ in range(overrides.n)))
+        answers = await asyncio.gather(*(provider.ask(body) for _ in range(overrides.n)))
         replies = [
             replace(self._reader(overrides).read(first, is_last=True), tool_calls=first.tool_calls)
             for first in (each.replies[0] for each in answers)
         ]
         tokens = sum(each.tokens for each in answers)
+        outline = _with_unsupported(outline, provider, body)
         return replace(
             outline, replies=replies, tokens=tokens, prompt_tokens=answers[0].prompt_tokens
         )
@@ -173,13 +147,13 @@ class EndpointResponder:
         self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> AsyncGenerator[Completion, None]:
         body, outline = self._plan(conversation, overrides)
-        yield outline
+        provider = self._provider(client)
+        yield _with_unsupported(outline, provider, body)
         if "tools" in body:
             yield await self.answer(client, conversation, overrides)
             return
-        body |= {"stream": True, "stream_options": {"include_usage": True}}
         reader, reason, counted = self._reader(overrides), None, outline
-        async with contextlib.aclosing(self._pieces(client, body)) as pieces:
+        async with contextlib.aclosing(provider.stream(body)) as pieces:
             async for piece in pieces:
                 counted = piece if piece.tokens else counted
                 for reply in piece.replies:

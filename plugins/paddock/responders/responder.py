@@ -23,6 +23,8 @@ class Overrides:
     ignore_eos: bool = False
     # A JSON schema that the reply must meet.
     schema: Mapping[str, Any] | None = None
+    # The caller's `response_format` as it was sent, for a provider.
+    response_format: Mapping[str, Any] | None = None
     # A member that a blend must not answer through.
     without: str | None = None
 

@@ -16,6 +16,7 @@ class Endpoint(BaseModel):
     url: str = Field(pattern=r"^https?://\S+$")
     model: str = Field(min_length=1)
     api_key_env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    reasoning_effort: str | None = Field(None, pattern=r"^[a-z]+$")
     can_be_champion: bool = False
     max_requests_per_day: int = Field(1000, gt=0)
 

@@ -1,6 +1,7 @@
 """From a model's name to the submission that answers: an id, an alias, or `champion`."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -11,6 +12,8 @@ from paddock.ledger.entries import Alias
 from paddock.responders.clients.client import EngineTimeoutError
 from paddock.responders.responder import Responder
 from paddock.responders.shares import weighted_order
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Ask = Callable[[Responder], Awaitable[T]]
@@ -42,17 +45,22 @@ async def _alias(gateway: Gateway, name: str) -> Alias:
 async def _with_alias(gateway: Gateway, alias: Alias, user: str | None, ask: Ask[T]) -> T:
     """The holder answers what the candidate fails to, so callers do not pay for the trial."""
     holder, candidate, share = alias.submission_id, alias.candidate, alias.share or 0
-    if candidate and weighted_order({holder: 1 - share, candidate: share}, user)[0] == candidate:
+    if not candidate or weighted_order({holder: 1 - share, candidate: share}, user)[0] == holder:
+        return await ask(await gateway.deployed.get(holder))
+    try:
         try:
             return await ask(await gateway.deployed.get(candidate))
-        except ConflictError:
-            pass
-        except ReplyError as error:
-            if error.is_refusal:
-                raise
-        finally:
-            await _judge_candidate(gateway, alias, candidate)
-    return await ask(await gateway.deployed.get(holder))
+        except Exception as error:
+            is_counted = isinstance(error, ReplyError) and not error.is_refusal
+            if not isinstance(error, PaddockError):
+                logger.exception("%s failed, so %s answers", candidate, holder)
+        answer = await ask(await gateway.deployed.get(holder))
+        # A request that the holder refuses too is the caller's fault, and does not get here.
+        if not is_counted:
+            gateway.failure_rates.note(candidate, has_failed=True)
+        return answer
+    finally:
+        await _judge_candidate(gateway, alias, candidate)
 
 
 async def _judge_candidate(gateway: Gateway, alias: Alias, candidate: str) -> None:

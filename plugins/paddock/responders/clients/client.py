@@ -1,14 +1,15 @@
-"""HTTP calls to engines: pooled, with a deadline, and retried when a connection is reset."""
+"""HTTP calls to models: pooled, with a deadline, and retried when a connection is reset."""
 
 import asyncio
 import contextlib
-import json
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+import urllib.request
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Self, TypeVar
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
@@ -21,12 +22,14 @@ from paddock.responders.clients.protocol import (
     Target,
     completion_body,
     read_prompt_logprobs,
-    read_reply,
     scoring_body,
 )
+from paddock.responders.clients.wire import NoReplyError, error_message, parse_json, read_completion
 
 T = TypeVar("T")
 MAX_RESETS = 2
+# Of an outside model. A stream spends about 300 bytes on each token.
+MAX_ANSWER_BYTES, MAX_STREAM_BYTES = 4 << 20, 32 << 20
 _RESETS = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientPayloadError)
 
 
@@ -49,6 +52,7 @@ class EngineClient:
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
+        self._base_urls: dict[str, str] = {}
         self._llama = lru_cache(maxsize=256)(self._open_llama)
 
     async def __aenter__(self) -> Self:
@@ -72,28 +76,24 @@ class EngineClient:
 
     async def post(self, target: Target, route: str, body: Json) -> Completion:
         """Call `/v1/completions` or `/v1/chat/completions` of any OpenAI-compatible server."""
+        answer, resets = await self._retry(target, partial(self._ask, target, f"v1/{route}", body))
+        with self._explaining(target, []):
+            return replace(read_completion(answer), resets=resets)
 
-        async def once() -> Completion:
-            answer = await self._ask(target, f"v1/{route}", body)
-            if not (completion := _read_completion(answer)).replies:
-                raise EngineError(target, f"the engine gave no reply: {_message(answer)}", 200)
-            return completion
-
-        completion, resets = await self._retry(target, once)
-        return replace(completion, resets=resets)
-
-    async def ask(self, target: Target, route: str, body: Json) -> Json:
-        """Like `post`, with the answer as it came."""
-        return (await self._retry(target, partial(self._ask, target, f"v1/{route}", body)))[0]
+    async def ask(self, target: Target, route: str, body: Json) -> tuple[Completion, Json]:
+        """Like `post`, and also gives the answer as it came."""
+        answer, _ = await self._retry(target, partial(self._ask, target, f"v1/{route}", body))
+        with self._explaining(target, []):
+            return read_completion(answer), answer
 
     async def listen(
         self, target: Target, route: str, body: Json
     ) -> AsyncGenerator[Completion, None]:
         """Like `post`, for a body that asks for a stream."""
         with self._explaining(target, []):
-            async with contextlib.aclosing(self._listen(target, f"v1/{route}", body)) as events:
-                async for event in events:
-                    yield _read_completion(event)
+            async with contextlib.aclosing(self._pieces(target, route, body)) as pieces:
+                async for piece in pieces:
+                    yield piece
 
     async def is_silent(self, url: str, seconds: float) -> bool:
         """A refused connection is an answer too, which callers can get for themselves at once."""
@@ -130,7 +130,8 @@ class EngineClient:
                 if target.dialect == "llamacpp":
                     pieces = self._llama(target).stream(prompt, sampling)
                 else:
-                    pieces = self._pieces(target, prompt, sampling)
+                    body = completion_body(target, prompt, sampling, stream=True)
+                    pieces = self._pieces(target, "completions", body)
                 try:
                     async with contextlib.aclosing(pieces):
                         async for piece in pieces:
@@ -158,53 +159,84 @@ class EngineClient:
         return LlamaServer(ask, listen, target.max_replies)
 
     async def _pieces(
-        self, target: Target, prompt: list[int], sampling: Sampling
+        self, target: Target, route: str, body: Json
     ) -> AsyncGenerator[Completion, None]:
-        body = completion_body(target, prompt, sampling, stream=True)
-        async with contextlib.aclosing(self._listen(target, "v1/completions", body)) as events:
+        has_replied = False
+        async with contextlib.aclosing(self._listen(target, f"v1/{route}", body)) as events:
             async for event in events:
-                yield _read_completion(event)
+                piece = read_completion(event, is_whole=False)
+                has_replied |= any(each.text or each.finish_reason for each in piece.replies)
+                yield piece
+        if not has_replied:
+            raise NoReplyError("the engine gave no reply")
 
     async def _ask(self, target: Target, path: str, body: Json) -> Json:
-        async with self._open(target, path, body) as response:
-            answer: Json = json.loads(await response.read())
+        async with await self._open(target, path, body) as response:
+            answer: Json = parse_json(await _read(target, response))
             return answer
 
     async def _listen(self, target: Target, path: str, body: Json) -> AsyncGenerator[Json, None]:
-        is_openai = path.startswith("v1/")
-        async with self._open(target, path, body) as response:
+        is_openai, size = path.startswith("v1/"), 0
+        async with await self._open(target, path, body) as response:
             async for line in response.content:
+                _check_size(target, size := size + len(line), MAX_STREAM_BYTES)
                 if not line.startswith(b"data:"):
                     continue
                 if (data := line[5:].strip()) == b"[DONE]":
                     return
-                event = json.loads(data)
-                if ("choices" if is_openai else "stop") not in event:
-                    raise EngineError(target, f"the engine failed: {_message(event)}", 500)
+                event = parse_json(data)
+                if not is_openai and "stop" not in event:
+                    raise EngineError(target, f"the engine failed: {error_message(event)}", 500)
                 yield event
         if is_openai:
             raise EOFError
 
-    @contextlib.asynccontextmanager
-    async def _open(
-        self, target: Target, path: str, body: Json
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _open(self, target: Target, path: str, body: Json) -> aiohttp.ClientResponse:
+        """The response, whose status is 200. A base URL is tried with and without `/v1`."""
+        if not path.startswith("v1/"):
+            return await self._post(target, f"{target.url}/{path}", body)
+        found, errors = self._base_urls.get(target.url), []
+        for base in [found] if found else target.base_urls:
+            try:
+                response = await self._post(target, base + path.removeprefix("v1"), body)
+            except EngineError as error:
+                if error.status != 404:
+                    raise
+                errors.append(error)
+                continue
+            if errors:
+                self._base_urls[target.url] = base
+            return response
+        # A missing model says more than a missing route.
+        raise max(errors, key=lambda error: len(error.message))
+
+    async def _post(self, target: Target, url: str, body: Json) -> aiohttp.ClientResponse:
         headers = {"Authorization": f"Bearer {target.api_key}"} if target.api_key else {}
+        if target.api_key and "api-version=" in target.query:
+            headers["api-key"] = target.api_key  # Azure's deployments
         # After a stream llama-server closes the connection unannounced, so it must not be reused.
         if target.dialect == "llamacpp":
             headers["Connection"] = "close"
-        url = f"{target.url}/{path}"
-        async with self._session.post(url, json=body, headers=headers) as response:
-            if response.status != 200:
-                text = await response.text(errors="replace")
-                with contextlib.suppress(ValueError):
-                    text = _message(json.loads(text))
-                what = f"the engine answered {response.status}: {text.strip()}"
-                error = EngineError(target, what, response.status)
-                if response.status in (429, 503):
-                    error.retry_after = _seconds(response.headers.get("Retry-After"))
-                raise error
-            yield response
+        response = await self._session.post(
+            f"{url}?{target.query}" if target.query else url,
+            json=body,
+            headers=headers,
+            proxy=_proxy(url) if target.is_outside else None,
+            # On a redirect to another host, aiohttp drops only `Authorization`.
+            allow_redirects="api-key" not in headers,
+        )
+        if response.status == 200:
+            return response
+        async with response:
+            data = await _read(target, response)
+        text = data.decode(errors="replace")
+        with contextlib.suppress(ValueError):
+            text = error_message(parse_json(data))
+        what = f"the engine answered {response.status}: {text.strip()}"
+        error = EngineError(target, what, response.status)
+        if response.status in (429, 503, 529):
+            error.retry_after = _seconds(response.headers.get("Retry-After"))
+        raise error
 
     @contextlib.contextmanager
     def _explaining(self, target: Target, resets: list[Exception]) -> Iterator[None]:
@@ -219,9 +251,15 @@ class EngineClient:
             failure = EngineTimeoutError(target, f"no answer within {self._timeout:g} s")
         except EOFError:
             failure = EngineError(target, "the engine's stream ended early")
-        except aiohttp.ClientError as error:
+        except aiohttp.ClientResponseError as error:
+            # Its text has the URL, which may be a proxy's, with a password.
+            what = f"the connection to {target.url} failed: {error.status} {error.message}"
+            failure = EngineError(target, what)
+        except (aiohttp.ClientError, HttpProcessingError) as error:
             failure = EngineError(target, f"the connection to {target.url} failed: {error}")
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except NoReplyError as error:
+            failure = EngineError(target, str(error), 200)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             failure = EngineError(target, f"the engine's answer is no completion: {error!r}", 200)
         if target.url in failure.message:
             failure.summary = f"{target.user or target.model}: its server cannot be reached."
@@ -237,11 +275,26 @@ async def _count_reset(error: Exception, resets: list[Exception]) -> None:
     await asyncio.sleep(0.05 * len(resets))
 
 
-def _read_completion(answer: Json) -> Completion:
-    replies = [read_reply(choice) for choice in answer.get("choices") or []]
-    usage = answer.get("usage") or {}
-    counts = (usage.get(name) or 0 for name in ("completion_tokens", "prompt_tokens"))
-    return Completion(replies, next(counts), prompt_tokens=next(counts))
+async def _read(target: Target, response: aiohttp.ClientResponse) -> bytearray:
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        _check_size(target, len(data), MAX_ANSWER_BYTES)
+    return data
+
+
+def _check_size(target: Target, size: int, limit: int) -> None:
+    if target.is_outside and size > limit:
+        raise NoReplyError(f"the answer is over {limit >> 20} MiB")
+
+
+def _proxy(url: str) -> str | None:
+    """What `HTTPS_PROXY` and its kin say. aiohttp's `trust_env` would also apply to engines."""
+    scheme, _, host = url.split("/")[:3]
+    proxy = urllib.request.getproxies().get(scheme.removesuffix(":"))
+    if not proxy or urllib.request.proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _seconds(retry_after: str | None) -> float | None:
@@ -249,13 +302,3 @@ def _seconds(retry_after: str | None) -> float | None:
     with contextlib.suppress(InvalidHeader):
         return Retry().parse_retry_after(retry_after) if retry_after else None
     return None
-
-
-def _message(answer: object) -> str:
-    """The engine's own words, from any of the shapes that servers give an error."""
-    while isinstance(answer, dict):
-        key = next((key for key in ("error", "message", "detail") if answer.get(key)), None)
-        if key is None:
-            break
-        answer = answer[key]
-    return str(answer)

@@ -1,7 +1,8 @@
 """The bodies that go to an engine's `/v1/completions`, and the replies that come back."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import httpx
@@ -9,6 +10,7 @@ import httpx
 from paddock.engines.spec import Dialect, ServingSpec
 from paddock.errors import InputError
 from paddock.prompts.formatter import Stops
+from paddock.settings.endpoints import Endpoint
 from paddock.submission.request import GenerationParams
 
 Json = dict[str, Any]
@@ -16,7 +18,7 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Target:
-    """A model on a server. `url` has no `/v1`."""
+    """A model on a server. `url` is the root of an engine, or the base URL of an outside model."""
 
     url: str
     model: str
@@ -26,6 +28,10 @@ class Target:
     max_replies: int | None = None
     # Whose requests these are, so that a server which several submissions share can take turns.
     user: str | None = None
+    is_outside: bool = False
+    # Apart from `url`, which errors quote, since it may hold a key.
+    query: str = ""
+    reasoning_effort: str | None = None
 
     @classmethod
     def serving(cls, url: str, model: str, spec: ServingSpec, user: str | None = None) -> "Target":
@@ -34,15 +40,32 @@ class Target:
 
     @classmethod
     def parse(cls, url: str, model: str, api_key: str | None = None) -> "Target":
-        root = url.strip().rstrip("/").removesuffix("/completions").removesuffix("/chat")
-        root = (root if "://" in root else f"http://{root}").removesuffix("/v1")
+        """An outside model at a base URL, or at the URL of its completions."""
+        root, _, query = url.strip().partition("?")
+        root = root.rstrip("/").removesuffix("/completions").removesuffix("/chat")
+        root = root if "://" in root else f"http://{root}"
         try:
             parsed = httpx.URL(root)
         except httpx.InvalidURL as error:
             raise InputError(f"`{url}` is not a URL: {error}.") from None
         if parsed.scheme not in ("http", "https") or not parsed.host or "%" in parsed.host:
             raise InputError(f"`{url}` is not an HTTP URL.")
-        return cls(root, model, api_key=api_key)
+        return cls(root, model, api_key=api_key, is_outside=True, query=query)
+
+    @classmethod
+    def declared(cls, endpoint: Endpoint) -> "Target":
+        target = cls.parse(endpoint.url, endpoint.model, endpoint.read_key())
+        return replace(target, reasoning_effort=endpoint.reasoning_effort)
+
+    @property
+    def base_urls(self) -> list[str]:
+        """Where OpenAI's routes may be, the likeliest first."""
+        if not self.is_outside:
+            return [f"{self.url}/v1"]
+        path = self.url.split("/", 3)[3:]
+        if path and re.search(r"(^|/)(v\d[^/]*|deployments/[^/]+)$", path[0]):
+            return [self.url]
+        return [self.url, f"{self.url}/v1"] if path else [f"{self.url}/v1", self.url]
 
 
 @dataclass(frozen=True)
@@ -85,6 +108,8 @@ class Completion:
     # The parts of the request that had no effect.
     ignored: tuple[str, ...] = ()
     max_tokens: int = 0
+    # Whether `tokens` includes reasoning that the server does not show.
+    has_reasoned: bool = False
 
 
 def completion_body(
@@ -139,18 +164,3 @@ def read_prompt_logprobs(answer: Json, ids: list[int]) -> list[float] | None:
         return None
     pairs = zip(entries[1:], ids[1:], strict=True)
     return [float(entry[str(token)]["logprob"]) for entry, token in pairs]
-
-
-def read_reply(choice: Json) -> Reply:
-    """A choice of a completion or of a chat completion."""
-    message = {} if "text" in choice else choice["delta" if "delta" in choice else "message"]
-    text = choice["text"] if "text" in choice else message.get("content") or ""
-    if not isinstance(text, str):
-        raise TypeError("the text of a choice is not a string")
-    if choice.get("finish_reason") == "abort":
-        # vLLM answers 200 for a reply that its shutdown has cut short.
-        raise ValueError("the engine aborted the reply")
-    listed = (choice.get("logprobs") or {}).get("token_logprobs") or []
-    values = [value for value in listed if value is not None]
-    mean = sum(values) / len(values) if values else None
-    return Reply(text, choice.get("finish_reason"), mean, tuple(message.get("tool_calls") or ()))

@@ -1,6 +1,7 @@
 """OpenAI's requests, as a conversation and sampling settings."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -108,13 +109,19 @@ class Tool(BaseModel):
     function: Function
 
 
-class JsonSchema(BaseModel):
+class JsonSchema(BaseModel, extra="allow"):
+    name: str = "reply"
     schema_: Json = Field({"type": "object"}, alias="schema")
 
 
 class ResponseFormat(BaseModel):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema = JsonSchema.model_validate({})
+
+    @property
+    def as_sent(self) -> Json:
+        unused = set() if self.type == "json_schema" else {"json_schema"}
+        return self.model_dump(by_alias=True, exclude=unused)
 
 
 class ChatRequest(SamplingRequest):
@@ -150,6 +157,9 @@ class ChatRequest(SamplingRequest):
     def schema_wanted(self) -> Json | None:
         wanted = self.response_format
         return None if wanted.type == "text" else wanted.json_schema.schema_
+
+    def overrides(self, schema: Json | None = None) -> Overrides:
+        return replace(super().overrides(schema), response_format=self.response_format.as_sent)
 
     @classmethod
     def read(cls, data: object) -> tuple[Self, Chat]:

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+import logging
 from collections.abc import AsyncGenerator, Callable
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from paddock.errors import ReplyError
+from paddock.errors import PaddockError
 from paddock.gateway.api.failures import openai_error, status_of
 from paddock.gateway.api.v1.chat_protocol import SamplingRequest
 from paddock.gateway.state import Gateway
@@ -16,6 +17,8 @@ from paddock.gateway.traffic import calls
 from paddock.gateway.traffic.routing import with_model
 from paddock.responders.clients.protocol import Json
 from paddock.responders.responder import Responder
+
+logger = logging.getLogger(__name__)
 
 # Gives a model's events. Before the first, it may add to the headers that it is handed.
 Events = Callable[[Responder, dict[str, str]], AsyncGenerator[Json, None]]
@@ -60,7 +63,11 @@ class EventStream(Response):
             ):
                 async for event in events:
                     await self._emit(event, headers)
-        except ReplyError as error:
+        except Exception as error:
             if not self._has_begun:
                 raise
+            # Raised from here, it would make another model answer into the same stream.
+            if not isinstance(error, PaddockError):
+                logger.exception("The stream of %s failed", model.submission.id)
+                error = PaddockError(f"The stream of {model.submission.id} failed.")
             await self._emit(openai_error(error, status_of(error)), headers)
