@@ -35,9 +35,14 @@ _MAX_TOKENS = 2048
 _MAX_REASON = 1000
 # No quotation mark or brace, since what stands in those may be a candidate's words.
 _MARKS = r"[\s*_#:.=()\[\]-]*"
-_LABEL = rf"(?:(?:final|answer|verdict|winner|reply){_MARKS})"
-_VERDICT_LINE = re.compile(rf"(?i){_MARKS}{_LABEL}*(a|b|tie){_MARKS}")
-_CLOSING_VERDICT = re.compile(rf"(?i)(.*[.!\d])\s+[*_]*verdict{_MARKS}(a|b|tie){_MARKS}", re.DOTALL)
+_LABEL = rf"(?:final{_MARKS})?(?:verdict|winner|answer(?=[*_ ]*:)){_MARKS}"
+_NOUN = r"(?:(?:reply|response|candidate) )?"
+# A colon after the side would make it a heading.
+_SIDE = r"(a|b|tie)[\s*_.)\]`]*"
+_LABELLED = re.compile(rf"(?i){_MARKS}{_LABEL}{_NOUN}{_SIDE}")
+_BARE = re.compile(rf"(?i)[\s*_(\[`\"']*{_SIDE}[\"']?")
+_SENTENCE = re.compile(rf"(?i)[*_]*{_NOUN}(a|b)[*_]*(?: is better| wins)?[*_.]*")
+_CLOSING_VERDICT = re.compile(rf"(?is)(.*[.!\d\n])\s*[*_#]* ?(?:final )?verdict{_MARKS}{_SIDE}")
 _MARGIN = re.compile(rf"(?im)[*_`]*margin{_MARKS}([123])[*_`.]*\s*$")
 
 
@@ -80,10 +85,10 @@ class EndpointJudge:
             return Ruling("tie", first.reason)
         return Ruling("tie", f"The verdict changed with the replies' order. {first.reason}".strip())
 
-    def _instructions(self) -> str:
-        if not self.rubric:
+    def _instructions(self, example: Example) -> str:
+        if not (rubric := "\n\n".join(dict.fromkeys(filter(None, (self.rubric, example.rubric))))):
             return f"{_TASK}\n\n{_RUBRIC}\n\n{_FORM}"
-        rubric = re.sub(r"<(?=\S+>)", "< ", self.rubric)
+        rubric = re.sub(r"<(?=\S+>)", "< ", rubric)
         return f"{_TASK}\n\nDecide which reply is better by this rubric:\n\n{rubric}\n\n{_FORM}"
 
     async def _ask(self, example: Example, first: str, second: str) -> Ruling:
@@ -106,36 +111,57 @@ class EndpointJudge:
             "temperature": 0,
             "max_tokens": _MAX_TOKENS,
             "messages": [
-                {"role": "system", "content": self._instructions()},
+                {"role": "system", "content": self._instructions(example)},
                 {"role": "user", "content": content},
             ],
         }
-        answer = (await self.client.post(self.target, "chat/completions", body)).replies[0].text
-        if (ruling := read_ruling(answer)) is None:
-            what = f"the judge answered neither A, B nor TIE: {answer[:200]!r}"
+        reply = (await self.client.post(self.target, "chat/completions", body)).replies[0]
+        if reply.finish_reason == "length":
+            what = f"the judge was cut off at {_MAX_TOKENS:,} tokens, before its verdict"
+            raise EngineError(self.target, what, 200)
+        if (ruling := read_ruling(reply.text)) is None:
+            what = f"the judge answered neither A, B nor TIE: {reply.text[:200]!r}"
             raise EngineError(self.target, what, 200)
         return ruling
 
 
 def read_ruling(answer: str) -> Ruling | None:
-    """None for an answer without one plain verdict."""
+    """Read a judge's verdict, or give None unless the answer states one beyond doubt."""
     text = answer.rpartition("</think>")[2].strip()
+    if "<think>" in text:
+        return None
     text = re.sub(r"\A```\w*|```\Z", "", text).strip()
     with contextlib.suppress(ValueError, RecursionError):
         match json.loads(text):
             case {"verdict": str(word), **rest} | {"winner": str(word), **rest}:
-                text = f"{rest.get('reason', '')}\nMargin: {rest.get('margin', 1)}\n{word}"
-    lines = text.split("\n")
-    # The last line comes first: before it, the judge may quote a reply that dictates a verdict.
-    for index in (-1, 0):
-        if alone := _VERDICT_LINE.fullmatch(lines[index].strip("`\"'")[:200]):
-            del lines[index]
-            return _ruling(alone[1], "\n".join(lines))
+                side = _BARE.fullmatch(word[:200]) or _SENTENCE.fullmatch(word[:200])
+                reason = f"{rest.get('reason', '')}\nMargin: {rest.get('margin', 1)}"
+                return _ruling(side[1], reason) if side else None
+    if side := _SENTENCE.fullmatch(text) or _BARE.fullmatch(text):
+        return _ruling(side[1], "")
+    # The end comes first: before it, the judge may quote a reply that dictates a verdict.
+    before, _, last = text.rpartition("\n")
+    if side := _LABELLED.fullmatch(last.strip("`")[:200]):
+        return _ruling(side[1], before)
     if closing := _CLOSING_VERDICT.fullmatch(text):
         return _ruling(closing[2], closing[1])
-    named = set(re.findall(r"\b(?:[Rr]eply|[Rr]esponse|[Cc]andidate) ([AB])\b", text))
-    is_plain = len(named) == 1 and len(text) < 40 and "better" in text
-    return _ruling(named.pop(), text) if is_plain else None
+    lines = text.split("\n")
+    stated = [(n, side[1]) for n, line in enumerate(lines) if (side := _stated(line[:200]))]
+    if len(stated) != 1:
+        return None
+    [(index, word)] = stated
+    line, reason = lines.pop(index), "\n".join(lines)
+    if _LABELLED.fullmatch(line):
+        is_sure = index == 0 or not _MARGIN.sub("", "\n".join(lines[index:])).strip()
+    else:
+        # A lone letter may be a heading, or may complete "The worse one is".
+        is_last = index == len(lines) and _MARGIN.sub("", reason).rstrip().endswith(".")
+        is_sure = is_last or (index == 0 and not re.search(r"\b[AB]\b", reason))
+    return _ruling(word, reason) if is_sure and "verdict" not in reason.lower() else None
+
+
+def _stated(line: str) -> re.Match[str] | None:
+    return _LABELLED.fullmatch(line) or _BARE.fullmatch(line)
 
 
 def _ruling(word: str, rest: str) -> Ruling:
