@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from paddock.arena.battle_files import Battle, read_battles, tally_of
 from paddock.errors import InputError
+from tests.support.tables import parquet, workbook
 
 BATTLES = [Battle("Café 7B", "b", 1), Battle("b", "c", 0), Battle("c", "Café 7B", 0.5)]
 ROWS = "Café 7B,b,left\nb,c,right\nc,Café 7B,tie\n"
@@ -16,8 +17,15 @@ CSV = "left,right,winner\n" + ROWS
 OBJECTS = list(csv.DictReader(io.StringIO(CSV)))
 LINES = "".join(json.dumps(each) + "\n" for each in OBJECTS)
 ARENA = "model_a,model_b,winner\nCafé 7B,b,model_a\nb,c,model_b\nc,Café 7B,tie (bothbad)"
+ONE_HOT = "model_a,model_b,winner_model_a,winner_model_b,winner_tie\n"
+ONE_HOT += "Café 7B,b,1,0,0\nb,c,0,1,0\nc,Café 7B,0,0,1\n"
 
 SAME = {
+    "both bad": ARENA.replace("tie (bothbad)", "both_bad"),
+    "inconsistent": ARENA.replace("bothbad", "inconsistent"),
+    "a column for each result": ONE_HOT,
+    "Parquet": parquet([each | {"turns": [{"role": "user"}]} for each in OBJECTS]),
+    "workbook": workbook([["Votes"], [], *csv.reader(io.StringIO(CSV))]),
     "clean": CSV,
     "arena columns": ARENA,
     "names as winners": "left,right,winner\nCafé 7B,b,Café 7B\nb,c,C\nc,Café 7B,Tie\n",
@@ -45,6 +53,7 @@ SAME = {
 }
 
 BAD = {
+    "line 5: exactly one of winner_model_a": ONE_HOT + "a,b,1,1,0\n",
     "line 5: the winner `d` is not `a`, `b`": CSV + "a,b,d\n",
     "line 7: the winner is missing": "Title\n\n" + CSV + "a,b\n",
     "line 5: the first model is missing": CSV + ",b,left\n",

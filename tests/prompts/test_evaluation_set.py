@@ -6,7 +6,8 @@ import re
 import pytest
 
 from paddock.errors import InputError
-from paddock.prompts.evaluation_set import read_examples, read_rubric
+from paddock.prompts.evaluation_set import iter_examples, read_examples, read_rubric
+from tests.support.tables import parquet, workbook
 
 ROWS = [('Café, or "tea"?\nSay; now', "007", "taste"), ("=1+1", "", "sums")]
 MESSAGES = [[{"role": "user", "content": question}] for question, _, _ in ROWS]
@@ -26,6 +27,8 @@ def lines(key, values):
 CSV = sheet(["prompt", "expected", "category"])
 IN_CELLS = [(json.dumps(each), *row[1:]) for each, row in zip(MESSAGES, ROWS, strict=True)]
 SAME = {
+    "set.parquet": parquet(list(map(json.loads, lines("messages", MESSAGES).split("\n")))),
+    "set.xlsx": workbook([["Notes"]], [["Ours"], [], ["Question", "Expected", "Category"], *ROWS]),
     "messages.jsonl": lines("messages", MESSAGES),
     "prompts.jsonl": lines("prompt", [row[0] for row in ROWS]),
     "prompts.csv": CSV,
@@ -40,6 +43,12 @@ SAME = {
     "joined.csv": CSV.replace("=1+1", "\ufeffprompt,expected,category\n=1+1"),
 }
 BAD = {
+    "a.xlsx has a table on several sheets": workbook([["question"]], [["prompt"]]),
+    "a.xlsx cannot be read as an Excel": workbook([["question"], ["Hi"]])[:-99],
+    "a.parquet cannot be read as Parquet": parquet([{"question": "Hi"}])[:-9],
+    "a.csv, line 2: assertions.0.type: `similar`": "question,__expected\nHi,similar(0.8): Ho\n",
+    "a.csv, line 2: assertions.0.value: it is no regular": "question,__expected\nHi,regex: (\n",
+    "a.csv, line 2: assertions.0.value: `contains` takes": "question,__expected\nHi,contains:\n",
     "a.csv, line 5: there is nothing to answer": CSV + ",x,y\n",
     "a.csv, line 5: there are 4 cells": CSV + "Hello, you,x,y\n",
     "a.csv, line 2: a quote is never closed": 'prompt,expected\n"Hi,x\nHo,y\n',
@@ -74,6 +83,68 @@ def test_a_file_gives_the_same_examples_however_it_was_saved(read, name):
 def test_a_bad_example_is_named_by_its_place(read, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read(re.match(r"[\w.]+", message)[0], BAD[message])
+
+
+ASKED, REPLY = {"role": "user", "content": "Q"}, {"role": "assistant", "content": "A"}
+SHAREGPT = [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]
+
+
+@pytest.mark.parametrize(
+    ("row", "said", "expected"),
+    [
+        ({"instruction": "Do.", "input": "Q", "output": "A"}, ["Do.\n\nQ"], "A"),
+        ({"instruction": "Q", "input": "", "history": [["x", "y"]]}, ["x", "y", "Q"], ""),
+        ({"instruction": "Q", "context": "C", "response": "A"}, ["Q\n\nC"], "A"),
+        ({"system": "S", "prompt": "Q", "id": 1}, ["S", "Q"], ""),
+        ({"conversations": SHAREGPT}, ["Q"], "A"),
+        ({"input": [ASKED], "ideal": ["A"]}, ["Q"], "A"),
+        ({"input": "Q", "target": "A", "output": "a model's"}, ["Q"], "A"),
+        ({"prompt": [ASKED], "chosen": [REPLY], "rejected": []}, ["Q"], "A"),
+        ({"prompt": "Q", "messages": [ASKED, REPLY]}, ["Q"], "A"),
+        ({"question": "Q", "choices": ["x", "y"], "answer": 1}, ["Q\nA) x\nB) y"], "B"),
+        ({"custom_id": "1", "body": {"model": "m", "messages": [ASKED]}}, ["Q"], ""),
+    ],
+)
+def test_the_fields_usual_formats_are_read(read, row, said, expected):
+    [example] = read("a.jsonl", json.dumps(row))
+    messages = example.conversation.as_messages()
+    assert ([each["content"] for each in messages], example.expected) == (said, expected)
+    assert messages[-1]["role"] == "user"
+
+
+def test_a_later_turn_follows_the_models_own_reply(read):
+    [example] = read("a.jsonl", json.dumps({"turns": ["Q", "And?"], "reference": ["1", "2"]}))
+    assert example.conversation.as_messages() == [ASKED]
+    last = example.after_reply("A")
+    assert last.conversation.as_messages() == [ASKED, REPLY, ASKED | {"content": "And?"}]
+    assert (last.later_turns, last.expected) == ([], "2")
+
+
+PROMPTFOO = {
+    "a.csv": "question,__expected,__expected1,__expected2,__expected3\n"
+    'Q,Note: 4,"not-contains-any: x, y",is-json,llm-rubric: Be kind.\n',
+    "a.yaml": """
+- vars: {topic: Q}
+  assert:
+    - {type: equals, value: "Note: 4", weight: 2}
+    - {type: not-contains-any, value: [x, y]}
+    - {type: is-json}
+    - {type: llm-rubric, value: Be kind.}
+""",
+}
+
+
+@pytest.mark.parametrize("name", PROMPTFOO)
+def test_promptfoos_assertions_are_read(read, name):
+    [example] = read(name, PROMPTFOO[name])
+    found = [(each.type, each.value) for each in example.assertions]
+    assert found == [("equals", "Note: 4"), ("not-contains-any", ["x", "y"]), ("is-json", None)]
+    assert (example.conversation.as_messages(), example.rubric) == ([ASKED], "Be kind.")
+
+
+def test_a_row_is_given_before_the_rest_of_the_file_is_parsed(tmp_path):
+    (path := tmp_path / "a.jsonl").write_bytes('{"question": "Да"}\n{\n'.encode("cp1251"))
+    assert next(iter_examples(path, "cp1251")).conversation.last_user_message == "Да"
 
 
 def test_a_lone_column_keeps_its_commas(read):

@@ -1,5 +1,6 @@
-"""Read battles from CSV, JSON lines or a JSON array, however they were saved."""
+"""Read battles from CSV, JSON, Parquet or an Excel workbook, however they were saved."""
 
+import io
 import json
 import re
 import unicodedata
@@ -15,11 +16,18 @@ import numpy as np
 from paddock.arena.tally import Tally
 from paddock.errors import InputError
 from paddock.files import decode
-from paddock.submission.tables import LineError, clean, keyword, read_table
+from paddock.submission.binary_tables import PARQUET, WORKBOOK, read_parquet, read_workbook
+from paddock.submission.tables import LineError, Table, clean, keyword, read_table
 
-_FORMS = (("left", "right", "winner"), ("model_a", "model_b", "winner"))
+_ONE_HOT = ("winner_model_a", "winner_model_b", "winner_tie")
+_FORMS = (
+    ("left", "right", "winner"),
+    ("model_a", "model_b", "winner"),
+    ("model_a", "model_b", *_ONE_HOT),
+)
 _SCORES = {"left": 1.0, "model_a": 1.0, "right": 0.0, "model_b": 0.0}
-_TIES = ("tie", "tie_(bothbad)")
+_TIE = re.compile(r"tie(_?\(.*\))?|draw|both_?(bad|good)")
+_MARKS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _HINT = (
     "A battle has `left`, `right` and `winner`, or `model_a`, `model_b` and `winner`. "
     "The winner is one of the first two words, `tie`, or a model's name."
@@ -28,7 +36,7 @@ _HINT = (
 _JSON_AFTER_TITLE = re.compile(r"(?:[^{}\n]*\n)*?[ \t]*(\{|\[\s*\{)")
 _SPACE = re.compile(r"\s*")
 
-_Row = tuple[int, tuple[str, str, str]]  # A line's number, and its two models and winner.
+_Row = tuple[int, tuple[str, ...]]  # A line's number, and its cells in the order of a form.
 
 
 @dataclass(frozen=True)
@@ -38,13 +46,12 @@ class Battle:
     score: float  # The left model's: 1, 0.5 or 0.
 
 
-def read_battles(data: bytes, name: str) -> list[Battle]:
+def read_battles(data: bytes, name: str, encoding: str | None = None) -> list[Battle]:
     """Read all of a file's battles, or raise `InputError` for its first bad line."""
-    text = decode(data, name)
     battles: list[Battle] = []
-    known: dict[tuple[str, str, str], Battle] = {}
+    known: dict[tuple[str, ...], Battle] = {}
     try:
-        for line, cells in _rows(text):
+        for line, cells in _rows(data, name, encoding):
             battle = known.get(cells)
             if battle is None:
                 battle = known[cells] = _battle(line, *cells)
@@ -72,7 +79,8 @@ def tally_of(
     return Tally(names, [1] * len(names), first, second, wins, losses, ties)
 
 
-def _battle(line: int, left: str, right: str, winner: str) -> Battle:
+def _battle(line: int, left: str, right: str, *result: str) -> Battle:
+    winner = result[0] if len(result) == 1 else _marked_winner(line, result)
     left, right, winner = clean(left), clean(right), clean(winner)
     for what, value in (("first model", left), ("second model", right), ("winner", winner)):
         if not value:
@@ -82,10 +90,12 @@ def _battle(line: int, left: str, right: str, winner: str) -> Battle:
     if left == right:
         raise LineError(line, f"`{left[:80]}` battles itself")
     word = keyword(winner)
-    by_word = 0.5 if word in _TIES else _SCORES.get(word)
+    by_word = 0.5 if _TIE.fullmatch(word) else _SCORES.get(word)
     by_name = 1.0 if winner == left else 0.0 if winner == right else None
     if by_word is None and by_name is None and left.casefold() != right.casefold():
         by_name = {left.casefold(): 1.0, right.casefold(): 0.0}.get(winner.casefold())
+    if by_word is None and {left, right}.isdisjoint("aAbB"):
+        by_word = {"a": 1.0, "b": 0.0}.get(word)
     score = by_name if by_word is None else by_word
     if score is None:
         choices = f"`{left[:80]}`, `{right[:80]}`, a side or a tie"
@@ -93,6 +103,13 @@ def _battle(line: int, left: str, right: str, winner: str) -> Battle:
     if by_name not in (None, score):
         raise LineError(line, f"the winner `{winner}` names one model and means another result")
     return Battle(left, right, score)
+
+
+def _marked_winner(line: int, cells: Sequence[str]) -> str:
+    marks = [_MARKS.get(keyword(cell)) for cell in cells]
+    if None in marks or marks.count(True) != 1:
+        raise LineError(line, f"exactly one of {', '.join(_ONE_HOT)} must be 1, and the others 0")
+    return _ONE_HOT[marks.index(True)].removeprefix("winner_")
 
 
 @lru_cache(maxsize=1 << 15)
@@ -110,24 +127,40 @@ def _columns(line: int, headings: Sequence[str]) -> list[int] | None:
     return None
 
 
-def _rows(text: str) -> Iterator[_Row]:
+def _is_header(words: list[str]) -> bool:
+    return any(set(form) <= set(words) for form in _FORMS)
+
+
+def _rows(data: bytes, name: str, encoding: str | None) -> Iterator[_Row]:
+    if data.startswith(PARQUET):
+        used = {word for form in _FORMS for word in form}
+        rows = read_parquet(io.BytesIO(data), name, lambda column: keyword(column) in used)
+        return _object_rows(enumerate(rows, 1))
+    if data.startswith(WORKBOOK):
+        return _table_rows(read_workbook(io.BytesIO(data), name, _is_header))
+    text = decode(data, name, encoding)
     start = _skip_space(text, 0)
     if start == len(text):
         return iter(())
     if re.match(r'\{\s*["}]|\[\s*[{\]]', text[start : start + 1000]):
-        return _json_rows(text, start)
-    if table := read_table(text, lambda words: any(set(form) <= set(words) for form in _FORMS)):
-        header, rows = table
-        pick = itemgetter(*_columns(*header) or ())
-        return ((line, pick(row)) for line, row in rows)
-    if found := _JSON_AFTER_TITLE.match(text):
-        return _json_rows(text, found.start(1))
-    raise LineError(text.count("\n", 0, start) + 1, "no header names the models and the winner")
+        return _object_rows(_json_values(text, start))
+    table = read_table(io.StringIO(text), _is_header)
+    if not table and (found := _JSON_AFTER_TITLE.match(text)):
+        return _object_rows(_json_values(text, found.start(1)))
+    return _table_rows(table)
 
 
-def _json_rows(text: str, start: int) -> Iterator[_Row]:
+def _table_rows(table: Table | None) -> Iterator[_Row]:
+    if table is None:
+        raise LineError(1, "no header names the models and the winner")
+    header, rows = table
+    pick = itemgetter(*_columns(*header) or ())
+    return ((line, pick(row)) for line, row in rows)
+
+
+def _object_rows(objects: Iterable[tuple[int, object]]) -> Iterator[_Row]:
     forms: dict[tuple[str, ...], list[str]] = {}
-    for line, value in _json_values(text, start):
+    for line, value in objects:
         if not isinstance(value, dict):
             raise LineError(line, "this is not a JSON object")
         keys = tuple(value)
@@ -135,13 +168,12 @@ def _json_rows(text: str, start: int) -> Iterator[_Row]:
             if not (columns := _columns(line, keys)):
                 raise LineError(line, "a model or the winner is missing")
             forms[keys] = [keys[column] for column in columns]
-        left, right, winner = (_json_text(line, key, value[key]) for key in forms[keys])
-        yield line, (left, right, winner)
+        yield line, tuple(_json_text(line, key, value[key]) for key in forms[keys])
 
 
 def _json_text(line: int, key: str, value: object) -> str:
-    if isinstance(value, str):
-        return value
+    if isinstance(value, str | int | float):
+        return str(value)
     if value is None:
         return ""
     raise LineError(line, f"`{key}` is not text")

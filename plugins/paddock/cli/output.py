@@ -13,6 +13,10 @@ out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=True)
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document on stdout.")]
+EncodingOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The file's encoding, such as cp1251, if it is not Unicode."),
+]
 
 
 def print_json(document: object) -> None:

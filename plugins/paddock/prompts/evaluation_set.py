@@ -1,71 +1,89 @@
-"""A team's own conversations, from JSON lines, JSON, YAML or a spreadsheet's CSV."""
+"""A team's own conversations, from JSON lines, JSON, YAML, CSV, Parquet or an Excel workbook."""
 
 import json
 import logging
 from collections.abc import Iterator
+from io import BufferedReader
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 
 from paddock.errors import InputError
-from paddock.files import read_text
-from paddock.prompts.chat import Chat, ChatMessage
+from paddock.files import decode_lines, open_bytes, read_text
+from paddock.prompts.assertions import Assertion
 from paddock.prompts.conversation import Conversation, Message
-from paddock.submission.documents import parse_documents, parse_literal
+from paddock.prompts.set_formats import ASKING, example_fields, field_of
+from paddock.submission.binary_tables import PARQUET, WORKBOOK, read_parquet, read_workbook
+from paddock.submission.documents import look_ahead, parse_documents, parse_literal
 from paddock.submission.request import Label
 from paddock.submission.schema import Document, FieldError
-from paddock.submission.tables import LineError, clean, keyword, read_table
+from paddock.submission.tables import MAX_TITLE_LINES, LineError, Table, read_table
 
 logger = logging.getLogger(__name__)
 
 # An example goes to the gateway in a body of at most 1 MiB, beside a rubric.
 MAX_EXAMPLE_BYTES = 900_000
 MAX_RUBRIC = 10_000
-_HISTORIES = ("messages", "chat_history", "question")
-_FIELDS = {*_HISTORIES, *Conversation.model_fields, "expected", "category"}
-_SYNONYMS = {
-    **dict.fromkeys(("input", "message", "user_message"), "question"),
-    **dict.fromkeys(("system", "system_prompt"), "memory"),
-    **dict.fromkeys(("expected_answer", "expected_output", "expected_reply"), "expected"),
-}
+_ASKING_COLUMNS = (*ASKING, "instruction", "prompt", "user")
+# Columns whose cells hold JSON.
+_LISTS = ("messages", "chat_history", "turns", "choices", "history", "assert")
 _DOCUMENT_SUFFIXES = (".json", ".jsonl", ".ndjson", ".yaml", ".yml")
 _HINT = "Give `messages` in OpenAI's form, or a `question`. `expected` and `category` are optional."
 
 
 class Example(Document):
+    """One row of a set. `expected` and the assertions are about the model's last reply."""
+
     conversation: Conversation
+    later_turns: list[Annotated[str, Field(min_length=1)]] = Field(
+        [], max_length=64, description="What the user says next, each after the model's own reply."
+    )
     expected: str = Field("", description="A good reply, or what one must say, for the judge.")
+    assertions: list[Assertion] = Field([], description="A reply passes if all of them hold.")
     category: Label = ""
+    rubric: str = Field("", max_length=MAX_RUBRIC, description="What makes a reply better.")
 
     @property
     def size(self) -> int:
         return len(json.dumps(self.model_dump()))
 
+    def after_reply(self, reply: str) -> Self:
+        """Move on to the first of `later_turns`, once the model has given this reply."""
+        asked, *later = self.later_turns
+        said = [Message(sender="bot", message=reply), Message(sender="", message=asked)]
+        history = [*self.conversation.chat_history, *said]
+        conversation = self.conversation.model_copy(update={"chat_history": history})
+        return self.model_copy(update={"conversation": conversation, "later_turns": later})
 
-class _Messages(Document):
-    messages: list[ChatMessage]
 
-
-def read_examples(path: Path) -> list[Example]:
-    examples, ignored = [], set[str]()
+def iter_examples(path: Path, encoding: str | None = None) -> Iterator[Example]:
+    """Yield a file's rows as they are read. Only a list in JSON or YAML is held in memory."""
+    where, unused = None, set[str]()
     try:
-        for where, document in _documents(read_text(path), path):
-            try:
-                examples.append(_example(document, ignored))
-            except FieldError as error:
-                raise InputError(f"{where}: {error.message}", _HINT) from None
+        with open_bytes(path) as file:
+            for where, document in _documents(file, path, encoding):
+                example = Example.parse(example_fields(document, unused))
+                if example.size > MAX_EXAMPLE_BYTES:
+                    raise InputError(f"{where}: it takes over {MAX_EXAMPLE_BYTES:,} bytes as JSON.")
+                yield example
+    except FieldError as error:
+        raise InputError(f"{where}: {error.message}", _HINT) from None
     except LineError as error:
         raise InputError(f"{path}, {error}.", _HINT) from None
-    if not examples:
+    if where is None:
         raise InputError(f"{path} holds no conversations.", _HINT)
-    if ignored:
-        logger.warning("%s: these fields are not used: %s", path, ", ".join(sorted(ignored)))
-    return examples
+    if unused:
+        logger.warning("%s: these fields are not used: %s", path, ", ".join(sorted(unused)))
 
 
-def read_rubric(path: Path) -> str:
-    rubric = read_text(path).replace("\ufeff", "").strip()
+def read_examples(path: Path, encoding: str | None = None) -> list[Example]:
+    return list(iter_examples(path, encoding))
+
+
+def read_rubric(path: Path, encoding: str | None = None) -> str:
+    rubric = read_text(path, encoding).replace("\ufeff", "").strip()
     if not rubric:
         raise InputError(f"{path} is empty.", "Write in it what makes a reply better.")
     if len(rubric) > MAX_RUBRIC:
@@ -73,82 +91,49 @@ def read_rubric(path: Path) -> str:
     return rubric
 
 
-def _field(key: str) -> str:
-    return _SYNONYMS.get(keyword(key), keyword(key))
-
-
-def _documents(text: str, path: Path) -> Iterator[tuple[str, Any]]:
-    suffix = path.suffix.lower()
-    is_document = suffix in _DOCUMENT_SUFFIXES or text.lstrip().startswith(("{", "- "))
-    if not is_document and (table := read_table(text, _is_header)):
-        (header_line, headings), rows = table
-        fields = [field for field in map(_field, headings) if field in _FIELDS]
-        if twice := next((field for field in fields if fields.count(field) > 1), None):
-            raise LineError(header_line, f"two columns give the `{twice}`")
-        for line, row in rows:
-            yield f"{path}, line {line}", _row(line, dict(zip(headings, row, strict=True)))
-    elif not is_document and suffix in (".csv", ".tsv") and text.strip():
-        raise LineError(1, "no header has `messages`, `question` or `prompt`")
-    else:
-        yield from parse_documents(text, path)
+def _documents(file: BufferedReader, path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
+    kind, suffix = file.peek()[:4], path.suffix.lower()
+    if kind == PARQUET:
+        return ((f"{path}, row {n}", row) for n, row in enumerate(read_parquet(file, str(path)), 1))
+    if kind == WORKBOOK:
+        return _table_rows(read_workbook(file, str(path), _is_header), path)
+    start, lines = look_ahead(decode_lines(file, str(path), encoding), 1)
+    if not start or suffix in _DOCUMENT_SUFFIXES or start[0].startswith(("{", "- ")):
+        return parse_documents(lines, path)
+    top = list(islice(lines, MAX_TITLE_LINES))
+    table = read_table(chain(top, lines), _is_header)
+    if table or suffix in (".csv", ".tsv"):
+        return _table_rows(table, path)
+    return parse_documents(chain(top, lines), path)
 
 
 def _is_header(headings: list[str]) -> bool:
-    return any(_field(heading) in (*_HISTORIES, "prompt", "user") for heading in headings)
+    return any(field_of(heading) in _ASKING_COLUMNS for heading in headings)
+
+
+def _table_rows(table: Table | None, path: Path) -> Iterator[tuple[str, Any]]:
+    if table is None:
+        raise LineError(1, "no header has `messages`, `question` or `prompt`")
+    (header_line, headings), rows = table
+    fields = list(map(field_of, headings))
+    if twice := next((field for field in fields if field and fields.count(field) > 1), None):
+        raise LineError(header_line, f"two columns give the `{twice}`")
+    if not {*ASKING, "instruction"} & set(fields):
+        fields[fields.index("prompt" if "prompt" in fields else "user")] = "question"
+    for line, cells in rows:
+        yield f"{path}, line {line}", _row(line, dict(zip(fields, cells, strict=True)))
 
 
 def _row(line: int, cells: dict[str, str]) -> dict[str, Any]:
-    row: dict[str, Any] = {_field(key): cell.strip() or None for key, cell in cells.items()}
-    if not row.keys() & set(_HISTORIES):
-        row["question"] = row.pop("prompt" if "prompt" in row else "user")
-    if not any(map(row.get, _HISTORIES)):
+    row: dict[str, Any] = {field: cell.strip() for field, cell in cells.items() if cell.strip()}
+    if not row.keys() & {*ASKING, "instruction"}:
         raise LineError(line, "there is nothing to answer")
-    for name in ("messages", "chat_history"):
-        if cell := row.get(name):
+    for name in _LISTS:
+        if row.get(name, "").startswith(("[", "{")):
             try:
-                is_text = name == "messages" and not cell.startswith(("[", "{"))
-                row[name] = [{"role": "user", "content": cell}] if is_text else parse_literal(cell)
+                row[name] = parse_literal(row[name])
             except ValueError as error:
                 raise LineError(line, f"`{name}` is not valid JSON: {error}") from None
+    if isinstance(row.get("messages"), str):
+        row["messages"] = [{"role": "user", "content": row["messages"]}]
     return row
-
-
-def _example(document: Any, ignored: set[str]) -> Example:
-    if not isinstance(document, dict):
-        raise FieldError({"": "must be an object"})
-    fields = {_field(key): value for key, value in document.items() if value is not None}
-    if len(fields) < sum(value is not None for value in document.values()):
-        raise FieldError({"": f"two of these mean the same: {', '.join(document)[:200]}"})
-    expected, category = fields.pop("expected", None), fields.pop("category", None)
-    given = [name for name in _HISTORIES if name in fields]
-    # Among Paddock's own fields, `prompt` is the scene. Alone, or with an answer, it asks.
-    if not given and "prompt" in fields and (expected is not None or len(fields) == 1):
-        fields["question"], given = fields.pop("prompt"), ["question"]
-    if len(given) > 1:
-        raise FieldError({given[1]: f"cannot stand beside `{given[0]}`"})
-    if given:
-        ignored |= fields.keys() - _FIELDS - {""}
-        fields = {name: value for name, value in fields.items() if name in _FIELDS}
-    if "question" in fields:
-        question = fields.pop("question")
-        if not isinstance(question, str | int | float) or not str(question).strip():
-            raise FieldError({"question": "must be text"})
-        fields["chat_history"] = [Message(sender="", message=str(question))]
-    if "messages" in fields:
-        messages = _Messages.parse({"messages": fields.pop("messages")}).messages
-        # A file for fine-tuning ends each conversation with the reply that is wanted.
-        if messages and messages[-1].role == "assistant":
-            wanted = messages.pop().content
-            expected = wanted if expected is None else expected
-        if not any(message.role == "user" and message.content.strip() for message in messages):
-            raise FieldError({"messages": "the user says nothing, so there is nothing to answer"})
-        read = Chat.of(messages).plain()
-        memory = "\n\n".join(str(text) for text in (fields.get("memory"), read.memory) if text)
-        fields = read.model_dump() | fields | {"memory": memory}
-    if not isinstance(expected, str | None):
-        expected = json.dumps(expected, ensure_ascii=False)
-    category = clean(category) if isinstance(category, str) else category
-    parts = {"conversation": Conversation.parse(fields), "expected": expected, "category": category}
-    if (example := Example.parse(parts)).size > MAX_EXAMPLE_BYTES:
-        raise FieldError({"": f"it takes over {MAX_EXAMPLE_BYTES:,} bytes as JSON"})
-    return example

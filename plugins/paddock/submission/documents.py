@@ -1,9 +1,11 @@
 """Read a mapping from JSON, YAML or a Python literal, as people write and paste them."""
 
 import ast
+import io
 import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import islice, tee
 from pathlib import Path
 from typing import Any
 
@@ -95,9 +97,9 @@ def _parse(text: str) -> Any:
     return parse_literal(text) if is_json else _parse_yaml(text)
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Path, encoding: str | None = None) -> dict[str, Any]:
     try:
-        document = _parse(read_text(path))
+        document = _parse(read_text(path, encoding))
     except ValueError as error:
         raise InputError(f"{path} is not valid JSON or YAML: {error}.") from None
     if not isinstance(document, dict):
@@ -106,25 +108,36 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
-def read_documents(path: Path) -> list[tuple[str, Any]]:
-    return parse_documents(read_text(path), path)
+def read_documents(path: Path, encoding: str | None = None) -> list[tuple[str, Any]]:
+    return list(parse_documents(io.StringIO(read_text(path, encoding)), path))
 
 
-def parse_documents(text: str, path: Path) -> list[tuple[str, Any]]:
-    """The items of JSON lines, or of a list in JSON or YAML, each with where it stands."""
-    lines = [(n, line.strip()) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    lines = [(number, line) for number, line in lines if not line.startswith("#")]
-    where, items = str(path), []
+def parse_documents(lines: Iterable[str], path: Path) -> Iterator[tuple[str, Any]]:
+    """Yield the items of JSON lines, or of a list in JSON or YAML, each with where it stands."""
+    start, lines = look_ahead(lines, 2)
+    where = str(path)
     try:
-        if len(lines) > 1 and all(line.startswith("{") for _, line in lines[:2]):
-            for number, line in lines:
-                where = f"{path}, line {number}"
-                items.append((where, parse_literal(line.removesuffix(","))))
-        elif (document := _parse(text)) is not None:
-            listed = document if isinstance(document, list) else [document]
-            items = [(f"{path}, item {number}", item) for number, item in enumerate(listed, 1)]
+        if len(start) == 2 and all(line.startswith("{") for line in start):
+            for number, line in enumerate(map(str.strip, lines), 1):
+                if _has_content(line):
+                    where = f"{path}, line {number}"
+                    yield where, parse_literal(line.removesuffix(","))
+        elif (document := _parse("".join(lines))) in (None, []):
+            raise InputError(f"{path} is empty.")
+        else:
+            for number, item in enumerate(
+                document if isinstance(document, list) else [document], 1
+            ):
+                yield f"{path}, item {number}", item
     except ValueError as error:
         raise InputError(f"{where} is not valid JSON or YAML: {error}.") from None
-    if not items:
-        raise InputError(f"{path} is empty.")
-    return items
+
+
+def look_ahead(lines: Iterable[str], count: int) -> tuple[list[str], Iterator[str]]:
+    """Give the first lines that are neither blank nor comments, stripped, and all the lines."""
+    ahead, lines = tee(lines)
+    return list(islice(filter(_has_content, map(str.strip, ahead)), count)), lines
+
+
+def _has_content(line: str) -> bool:
+    return bool(line) and not line.startswith("#")

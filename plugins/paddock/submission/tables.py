@@ -1,19 +1,21 @@
 """Read a CSV file as a spreadsheet saved it: under any title, and with any separator."""
 
 import csv
-import io
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, islice
 
 _SEPARATORS = ",;\t|"
-_MAX_TITLE_LINES = 50
+MAX_TITLE_LINES = 50
 _END = "\ud800"  # No decoded file holds a lone surrogate.
 _NO_SEPARATOR = "\ud801"
 
 # The number of the line on which a row starts, and its cells.
 TableRow = tuple[int, list[str]]
+# The header, as keywords, and the rows under it, each as wide.
+Table = tuple[TableRow, Iterator[TableRow]]
+IsHeader = Callable[[list[str]], object]
 
 
 class LineError(Exception):
@@ -32,37 +34,39 @@ def keyword(cell: str) -> str:
     return "_".join(clean(cell).casefold().replace("-", " ").split())
 
 
-def read_table(
-    text: str, is_header: Callable[[list[str]], object]
-) -> tuple[TableRow, Iterator[TableRow]] | None:
-    """The header, as keywords, and the rows under it, each as wide. None if there is no header."""
-    lines = io.StringIO(text)
-    for line, content in enumerate(islice(lines, _MAX_TITLE_LINES), 1):
+def read_table(lines: Iterator[str], is_header: IsHeader) -> Table | None:
+    """Read a CSV's lines, or give None if the first 50 hold no header."""
+    for line, content in enumerate(islice(lines, MAX_TITLE_LINES), 1):
         for separator in _SEPARATORS:
             cells = csv.reader([content[:100_000]], delimiter=separator, skipinitialspace=True)
             headings = list(map(keyword, next(cells, [])))
             if is_header(headings):
                 # In a lone column, a comma is quoted only where it is the locale's separator.
                 used = separator if len(headings) > 1 else _NO_SEPARATOR
-                return (line, headings), _rows(lines, line, used, headings)
+                return (line, headings), rows_under(headings, _rows(lines, line, used))
     return None
 
 
-def _rows(
-    lines: Iterable[str], header_line: int, separator: str, headings: list[str]
-) -> Iterator[TableRow]:
+def _rows(lines: Iterable[str], header_line: int, separator: str) -> Iterator[TableRow]:
     # A cell may hold a whole conversation. The limit is the process's, so it only rises.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     # An open quote would swallow the rest in silence, and `strict` refuses harmless padding too.
     reader = csv.reader(chain(lines, [_END]), delimiter=separator, skipinitialspace=True)
-    line, width = header_line + 1, len(headings)
-    named = next(index for index, heading in enumerate(headings) if heading)
+    line = header_line + 1
     for row in reader:
-        following = header_line + reader.line_num + 1
         if row and row[-1].endswith(_END):
             if row != [_END]:
                 raise LineError(line, "a quote is never closed")
             return
+        yield line, row
+        line = header_line + reader.line_num + 1
+
+
+def rows_under(headings: list[str], rows: Iterable[TableRow]) -> Iterator[TableRow]:
+    """Yield the rows that hold data, each with a cell for every heading."""
+    width = len(headings)
+    named = next(index for index, heading in enumerate(headings) if heading)
+    for line, row in rows:
         if len(row) != width:
             if "".join(row[width:]).strip():
                 raise LineError(line, f"there are {len(row)} cells under {width} headings")
@@ -74,4 +78,3 @@ def _rows(
         # A table that was copied from a chat ends with Markdown's fence.
         if not is_header and "".join(row).strip() not in ("", "```"):
             yield line, row
-        line = following
