@@ -187,7 +187,7 @@ def test_slow_ratings_are_redone_in_the_background(gateway, models, monkeypatch)
 
 
 def judged(gateway, **options):
-    return gateway.client().post("/admin/battles/judge", json={"conversation": HELLO, **options})
+    return gateway.client().post("/battles/judge", json={"conversation": HELLO, **options})
 
 
 @pytest.mark.parametrize(

@@ -74,12 +74,12 @@ def example_fields(document: Any, unused: set[str]) -> Row:
 def _named_fields(document: Any) -> Row:
     if not isinstance(document, dict):
         raise FieldError({"": "must be an object"})
-    pairs = []
+    pairs: list[tuple[str, Any]] = []
     for key, value in document.items():
         # promptfoo, OpenAI's evals and its batch files keep the row one level down.
         if key in ("vars", "item", "body") and isinstance(value, dict):
             is_lone = key == "vars" and len(value) == 1 and "messages" not in value
-            pairs += [("question", *value.values())] if is_lone else value.items()
+            pairs += [("question" if is_lone else name, each) for name, each in value.items()]
         else:
             pairs.append((key, value))
     pairs = [(key, value) for key, value in pairs if value is not None]

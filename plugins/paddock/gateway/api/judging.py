@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from paddock.gateway import battles
 from paddock.gateway.api.bodies import Body, documented
-from paddock.gateway.auth import Admin, Developer, ForbiddenError
-from paddock.gateway.judging import Rubric, choose_judge, record_ruling, submission_named
+from paddock.gateway.auth import Developer, ForbiddenError
+from paddock.gateway.judging import choose_judge, record_ruling, submission_named
 from paddock.gateway.state import Current, Gateway
 from paddock.gateway.traffic import calls
 from paddock.ledger.batches import Origin
@@ -29,7 +29,6 @@ class JudgedBattle(Example):
     )
     judge_url: Label | None = None
     judge_api_key: str | None = Field(None, pattern=r"^[!-~]+$")
-    rubric: Rubric | None = None
     between: tuple[Label, Label] | None = Field(None, description="Ids, aliases or `champion`.")
     run: Label | None = Field(None, description="Your battles with one `run` form one batch.")
     label: Label | None = Field(None, description="For the list of batches.")
@@ -95,9 +94,3 @@ async def judge_battle(request: Request, gateway: Current, caller: Developer, bo
         )
 
     return await calls.while_connected(request, decide())
-
-
-@router.post("/admin/battles/judge", openapi_extra=documented(JudgedBattle))
-async def judge_as_admin(request: Request, gateway: Current, caller: Admin, body: Body) -> Judged:
-    """The same as `POST /battles/judge`, for admins alone."""
-    return await judge_battle(request, gateway, caller, body)
