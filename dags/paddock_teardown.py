@@ -4,6 +4,8 @@
 Deletes each submission's service, and then its weights unless another submission uses them. A
 deployed model first finishes its running requests, and a pending one is cancelled. The record, its
 events and its battles are kept. This cannot be undone, but the repo can be submitted again.
+
+If any id is unknown or in use, none is touched. Weights whose source has gone are kept.
 """
 
 from airflow.sdk import DAG, Param
@@ -26,6 +28,12 @@ with DAG(
             False,
             title="Only finish a deactivation",
             description="Delete the services of inactive models, and change nothing else.",
+            type=["boolean", "null"],
+        ),
+        "delete_last_copy": Param(
+            False,
+            title="Delete the last copy",
+            description="Delete weights even if their source has gone or changed.",
             type=["boolean", "null"],
         ),
     },

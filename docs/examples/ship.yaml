@@ -6,6 +6,11 @@ on:
       repo:
         description: The model, as org/name or s3://bucket/folder
         required: true
+  # For several models, call this whole workflow from a matrix job, with `secrets: inherit`.
+  # A matrix on `gate` alone would hand `promote` the id of whichever model finished last.
+  workflow_call:
+    inputs:
+      repo: {type: string, required: true}
 
 env:
   PADDOCK_URL: ${{ vars.PADDOCK_URL }}
@@ -21,10 +26,11 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       # With the key, a job that is run again finds its first submission.
+      # The jobs of a matrix share the run's id, so the key has the repo too.
       - id: submit
         run: |
           paddock submit "$REPO" --tag "commit=$GITHUB_SHA" \
-            --idempotency-key "$GITHUB_RUN_ID" --json > record.json
+            --idempotency-key "$GITHUB_RUN_ID:$REPO" --json > record.json
           python3 -c 'import json; print("id=" + json.load(open("record.json"))["submission_id"])' \
             >> "$GITHUB_OUTPUT"
       - env:

@@ -89,8 +89,16 @@ def test_a_chat_keeps_its_history(gateway, stub):
     assert all(text in answer["model_input"] for text in ("One", "Hello there.", "Two"))
 
 
-def test_a_mistyped_id_stops_a_teardown_before_it_begins(gateway, stub):
-    env = {"PADDOCK_URL": gateway.url, "PADDOCK_TOKEN": gateway.token("root", "admin")}
-    name = gateway.deployed(stub.url)
-    assert "no submission typo" in paddock("teardown", name, "typo", env=env, status=2).stderr
-    assert gateway.ledger.submissions.get(name).status == "deployed"
+def test_a_command_on_several_ids_changes_all_or_none(gateway, stub):
+    env = {"PADDOCK_URL": gateway.url, "PADDOCK_TOKEN": gateway.token("ada", "developer")}
+    a, b, c = (gateway.deployed(stub.url, tags={"run": run}) for run in "112")
+    bobs = gateway.deployed(stub.url, developer="bob")
+    gateway.client().put("/aliases/production", json={"submission_id": c})
+
+    said = paddock("teardown", a, "typo", c, bobs, b, env=env, status=2).stderr
+    assert all(text in said for text in ("no submission typo", f"{c} cannot", "belongs to bob"))
+    assert (len(gateway.ledger.submissions.with_status("deployed")), gateway.triggered) == (4, [])
+
+    said = paddock("teardown", "--tag", "run=1", env=env).stdout
+    assert said.splitlines() == [f"{b} is tearing_down", f"{a} is tearing_down"]
+    assert [conf["submission_ids"] for _, conf, _ in gateway.triggered] == [[b, a]]

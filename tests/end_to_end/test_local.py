@@ -107,8 +107,7 @@ def test_marking_a_run_failed_rolls_it_back(stack):
     assert stack.finish(run_id) == "failed"
 
 
-def test_bad_conf_is_refused_before_anything_is_registered(stack):
-    before = stack.json("list")["total"]
+def test_bad_conf_is_refused_and_the_record_says_why(stack):
     for conf in (
         {"model_repo": "a/b", "quantization_mode": "int3"},
         {"model_repo": "a/b", "generation_params": {"temperature": 7}},
@@ -124,7 +123,9 @@ def test_bad_conf_is_refused_before_anything_is_registered(stack):
     assert "did you mean `revision`?" in stack.task_log(misspelt, "register")
     assert "revoke the token" in stack.task_log(leaky, "register")
     assert token not in stack.task_log(leaky, "*")
-    assert stack.json("list")["total"] == before
+    [record] = stack.json("list", "--run", misspelt)["models"]
+    assert (record["status"], record["error"]["stage"]) == ("failed", "register")
+    assert token not in stack.run("list", "--run", leaky, "--json").stdout
 
 
 def test_the_command_line_manages_a_model_across_a_restart(stack):

@@ -127,7 +127,7 @@ def test_actions_follow_the_statuses(gateway, stub):
     assert codes == [409, 200, 200, 200, 409, 200, 409]
     assert gateway.triggered[-1][:2] == (
         "paddock_teardown",
-        {"submission_ids": [name], "keep_weights": False},
+        {"submission_ids": [name], "keep_weights": False, "delete_last_copy": False},
     )
 
 

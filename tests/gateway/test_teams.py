@@ -18,6 +18,15 @@ def test_a_repeated_key_gives_its_owner_the_first_submission(gateway):
     assert len(gateway.triggered) == 3
 
 
+def test_a_key_is_refused_with_another_request(gateway):
+    client, headers = gateway.client(), {"Idempotency-Key": "7"}
+    first = client.post("/models/submit", json={"model_repo": "a/b"}, headers=headers).json()
+    for other in ({"model_repo": "a/c"}, {"model_repo": "a/b", "subfolder": "final"}):
+        answer = client.post("/models/submit", json=other, headers=headers)
+        assert (answer.status_code, first["submission_id"] in answer.text) == (422, True)
+    assert len(gateway.triggered) == 1
+
+
 def test_filters_narrow_the_list_and_an_unknown_one_is_refused(start_gateway, database_url, stub):
     gateway = start_gateway(database_url=database_url)
     first = gateway.deployed(stub.url, tags={"run": "12", "data.set": "a:b"})

@@ -2,8 +2,9 @@
 
 import pytest
 
+from paddock.errors import ConflictError, InputError
 from paddock.ledger.record import build_record
-from paddock.lifecycle.submit import preparing
+from paddock.lifecycle.submit import preparing, registering
 from paddock.store.location import open_location
 from paddock.weights.prepare import prepare
 from tests.support.llamacpp import convertible_model, put_on_path
@@ -28,6 +29,35 @@ def test_base_model_replaces_the_base_that_an_adapter_names(pipeline):
     run = pipeline.register("acme/lora", base_model="acme/base", adapter_mode="merge")
 
     assert preparing.begin(pipeline.installation, run).plan.base_model == "acme/base"
+
+
+def test_a_developer_reads_a_private_repo_only_where_it_is_listed(pipeline, hub, tmp_path):
+    installation = pipeline.installation
+    hub.add("acme/secret", write_model(tmp_path / "secret"), private=True)
+    hub.add("eve/lora", write_adapter(tmp_path / "lora", "acme/secret"))
+
+    def begin(repo, by_admin):
+        run = registering.register(installation, f"{repo} {by_admin}", {"model_repo": repo}, "eve")
+        pipeline.ledger.runs.update(run, by_admin=by_admin)
+        return preparing.begin(installation, run)
+
+    assert begin("acme/secret", by_admin=True)
+    for repo in ("acme/secret", "eve/lora"):
+        with pytest.raises(InputError, match="acme/secret is private"):
+            begin(repo, by_admin=False)
+    installation.settings.private_repos = ["Acme/*"]
+    assert begin("acme/secret", by_admin=False)
+
+
+def test_a_refused_conf_leaves_a_failed_submission_that_cannot_be_deployed(pipeline):
+    with pytest.raises(InputError):
+        registering.register(pipeline.installation, "run", {"model_repo": "a/b", "gpu": 1}, "ada")
+
+    refused = pipeline.get(pipeline.ledger.runs.find("run"))
+    record = build_record(refused, [], pipeline.installation.settings)
+    assert (record.status, "did you mean `gpus`" in record.error["message"]) == ("failed", True)
+    with pytest.raises(ConflictError):
+        pipeline.ledger.runs.redeploy("again", refused.id, "ada")
 
 
 @pytest.mark.slow

@@ -119,6 +119,16 @@ def test_the_preview_says_when_it_cannot_get_the_tokenizer(gateway, tmp_path):
     assert parse(post(client, "/submit/preview", model_repo="acme/late")).select(".prompt")
 
 
+def test_an_admins_preview_does_not_open_a_private_repo_to_a_developer(gateway, hub, tmp_path):
+    hub.add("acme/secret", write_model(tmp_path / "secret"), private=True)
+    for role, is_shown in (("admin", True), ("developer", False)):
+        page = parse(
+            post(browsing(gateway, role, role), "/submit/preview", model_repo="acme/secret")
+        )
+        assert bool(page.select(".prompt")) == is_shown
+    assert "PADDOCK_PRIVATE_REPOS" in page.get_text()
+
+
 def test_the_preview_shows_what_would_become_of_the_weights(gateway, tmp_path):
     client = browsing(gateway)
     write_model(tmp_path / "models/acme/run/sound")

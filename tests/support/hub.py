@@ -219,7 +219,8 @@ class _Handler(BaseHTTPRequestHandler):
                 sibling |= {"size": blob.size} | (
                     {"lfs": lfs} if blob.lfs else {"blobId": blob.oid}
                 )
-        self.answer({"id": name, "sha": commit, "private": repo.private, "siblings": siblings})
+        access = {"private": repo.private, "gated": repo.gated and "manual"}
+        self.answer({"id": name, "sha": commit, "siblings": siblings, **access})
 
     def on_tree(self, name, revision):
         files = self.find(name, revision)[2].items()

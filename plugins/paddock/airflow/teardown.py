@@ -14,18 +14,23 @@ from paddock.submission.schema import Document, FieldError
 class _TeardownConf(Document):
     submission_ids: list[str] | str
     keep_weights: bool = False
+    delete_last_copy: bool = False
 
 
 class ReadIdsOperator(BaseOperator):
-    """Returns each id of the conf once."""
+    """Begins the teardown of every id of the conf, or of none. Returns each id once."""
 
     def execute(self, context: Context) -> list[str]:
         with reporting():
             # Parsed strictly, because a misspelt `keep_weights` would delete the weights.
-            given = _TeardownConf.parse(context["dag_run"].conf or {}).submission_ids
+            conf = _TeardownConf.parse(context["dag_run"].conf or {})
+            given = conf.submission_ids
             text = given if isinstance(given, str) else " ".join(given)
             if not (ids := list(dict.fromkeys(re.findall(r"[^\s,]+", text)))):
                 raise FieldError({"submission_ids": "names no submission"})
+            if not conf.keep_weights:
+                reason = f"teardown by {triggering_user(context)}"
+                open_installation().ledger.submissions.begin_teardowns(ids, reason)
         return ids
 
 
@@ -38,11 +43,13 @@ class TeardownOperator(BaseOperator):
 
     def execute(self, context: Context) -> None:
         with reporting():
-            installation, user = open_installation(), triggering_user(context)
-            submissions = installation.ledger.submissions
-            submission = submissions.get(self.submission_id)
-            with logging_to(installation.ledger, submission.id):
-                if not _TeardownConf.parse(context["dag_run"].conf).keep_weights:
-                    retiring.tear_down(installation, submission.id, f"teardown by {user}")
-                else:
-                    retiring.remove_service(installation, submission.id)
+            installation, conf = open_installation(), _TeardownConf.parse(context["dag_run"].conf)
+            name = installation.ledger.submissions.get(self.submission_id).id
+            with logging_to(installation.ledger, name):
+                if conf.keep_weights:
+                    retiring.remove_service(installation, name)
+                    return
+                reason = f"teardown by {triggering_user(context)}"
+                retiring.tear_down(
+                    installation, name, reason, delete_last_copy=conf.delete_last_copy
+                )

@@ -53,6 +53,7 @@ def _add_commands(app: typer.Typer) -> None:
         services,
         stress,
         submissions,
+        takedown,
         tokens,
     )
     from paddock.cli.stack import commands as stack
@@ -68,9 +69,9 @@ def _add_commands(app: typer.Typer) -> None:
             submissions.tag,
             services.services,
             chat.chat,
-            submissions.deactivate,
+            takedown.deactivate,
             submissions.redeploy,
-            submissions.teardown,
+            takedown.teardown,
             arena.leaderboard,
             arena.pin,
             arena.unpin,

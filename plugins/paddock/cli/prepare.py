@@ -95,7 +95,7 @@ def prepare(
             from paddock.store.progress import log_as_json
 
             log_as_json()
-        with _progress_bar(plan.source) as progress:
+        with progress_bar(plan.source) as progress:
             prepared = carry_out(
                 plan,
                 location,
@@ -176,7 +176,7 @@ def _format(name: str, mode: str, settings: "Settings") -> str:
 
 
 @contextlib.contextmanager
-def _progress_bar(name: str) -> Iterator[Callable[[int, int], None] | None]:
+def progress_bar(name: str) -> Iterator[Callable[[int, int], None] | None]:
     if not err.is_terminal:
         yield None
         return

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from paddock.cli.folders import with_folders_named
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.prompts.conversation import Conversation
 from paddock.settings import load_settings
@@ -20,7 +21,7 @@ Version = Annotated[int, typer.Option(min=1, max=10**9, help="The version to nam
 def read_request(file: Path) -> Request:
     from paddock.lifecycle.submit.admission import admit
 
-    return admit(read_document(file), load_settings())
+    return admit(with_folders_named(read_document(file)), load_settings())
 
 
 def check(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -> None:

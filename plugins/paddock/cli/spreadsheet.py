@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from paddock.cli.client import Json
+from paddock.cli.views import quantization_of
 from paddock.errors import InputError
 
 CsvFlag = Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")]
@@ -16,7 +17,7 @@ _COLUMNS = [
     *("submission_id", "model_name", "model_repo", "revision", "developer_uid", "status"),
     *("timestamp", "celo_rating", "celo_low", "celo_high", "num_battles", "win_ratio"),
     *("family_friendly_score", "median_latency", "gpu_hours", "tokens_in", "tokens_out"),
-    *("aliases", "tags", "engine"),
+    *("aliases", "tags", "engine", "subfolder", "quantization_mode"),
 ]
 # A spreadsheet would run text that starts with one of these, also in its wide form.
 _FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
@@ -35,6 +36,8 @@ def _row(record: Json) -> Json:
         "celo_low": low,
         "celo_high": high,
         "median_latency": latency,
+        "subfolder": record["request"]["subfolder"],
+        "quantization_mode": quantization_of(record),
         "aliases": " ".join(record["aliases"]),
     }
     fields = record | record["usage"] | extra

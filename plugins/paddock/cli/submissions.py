@@ -2,7 +2,6 @@
 
 import re
 import secrets
-import time
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote
@@ -10,14 +9,16 @@ from urllib.parse import quote
 import typer
 
 from paddock.cli.client import GatewayClient, Json
+from paddock.cli.folders import submittable, with_folders_named
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.prepare import BaseModelOption, SubfolderOption
 from paddock.cli.spreadsheet import CsvFlag, print_csv
 from paddock.cli.views import print_grid, print_list, print_record
 from paddock.cli.watching import poll, require_deployed, require_passed, wait_for_checks, watch
-from paddock.errors import InputError, PaddockError
+from paddock.errors import InputError
 from paddock.submission.documents import read_document
 from paddock.submission.grid import grid
+from paddock.submission.names import FILE
 from paddock.submission.request import parse_request
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
@@ -29,8 +30,9 @@ Key = Annotated[str | None, typer.Option(help="If you have sent this before, get
 StatusFilter = Annotated[str | None, typer.Option(help="Only those with this status.")]
 Limit = Annotated[int, typer.Option(help="How many to list.")]
 Offset = Annotated[int, typer.Option(help="How many to skip.")]
-_DEACTIVATION_SECONDS = 30
-_TEARDOWN_SECONDS = 1800
+TagFilter = Annotated[
+    list[str] | None, typer.Option(help="Only those with this `key=value`, or key.")
+]
 
 
 def _follow(client: GatewayClient, record: Json, wait: bool, checks: bool, as_json: bool) -> None:
@@ -56,8 +58,20 @@ def _read_pairs(typed: list[str]) -> dict[str, str]:
     return {pair[1]: pair[2] for pair in pairs if pair}
 
 
+def _make_readable(client: GatewayClient, requests: list[Json]) -> None:
+    """Upload each folder that the requests name, unless the installation reads it in place."""
+    for source in {str(request.get("model_repo")) for request in requests}:
+        if source.startswith(FILE):
+            same = [request for request in requests if request.get("model_repo") == source]
+            readable = submittable(client, source, [parse_request(r).subfolder for r in same])
+            for request in same:
+                request["model_repo"] = readable
+
+
 def submit(
-    repo: Annotated[str | None, typer.Argument(help="`org/name`, or a Hub URL.")] = None,
+    repo: Annotated[
+        str | None, typer.Argument(help="`org/name`, a Hub URL, s3://bucket/folder or a folder.")
+    ] = None,
     file: Annotated[Path | None, typer.Option(help="A request, as JSON or YAML.")] = None,
     subfolder: SubfolderOption = None,
     base_model: BaseModelOption = None,
@@ -86,9 +100,9 @@ def submit(
     }
     if isinstance(request, dict):
         request |= {name: value for name, value in given.items() if value}
+    request = with_folders_named(request)
     # Checked here too, so that a token in the file never leaves this machine.
     tags = parse_request(request).tags | _read_pairs(tag or [])
-    assert isinstance(request, dict)
     request |= {"tags": tags} if tags else {}
     if vary:
         if idempotency_key:
@@ -97,6 +111,7 @@ def submit(
         return
     parse_request(request)
     client = GatewayClient.connect()
+    _make_readable(client, [request])
     record = client.call("POST", "/models/submit", json=request, headers=_headers(idempotency_key))
     _follow(client, record, wait, checks, as_json)
 
@@ -106,6 +121,7 @@ def _submit_grid(requests: list[Json], wait: bool, checks: bool, as_json: bool) 
     for request in requests:
         request["tags"] = parse_request(request).tags | {"grid": name}
     client = GatewayClient.connect()
+    _make_readable(client, requests)
     page = client.call("POST", "/models/submit-many", json={"requests": requests})
     ids = [record["submission_id"] for record in page["models"]]
     err.print(f"Submitted {len(ids)}. `paddock list --tag grid={name}` shows them.")
@@ -157,11 +173,13 @@ def read_page(path: str, status: str | None, limit: int, offset: int, **filters:
     )
 
 
+def tag_filters(typed: list[str] | None) -> list[str]:
+    return [re.sub("[=:]", ":", each, count=1) for each in typed or []]
+
+
 def list_(
     status: StatusFilter = None,
-    tag: Annotated[
-        list[str] | None, typer.Option(help="Only those with this `key=value`, or key.")
-    ] = None,
+    tag: TagFilter = None,
     repo: Annotated[str | None, typer.Option(help="Only this repo's.")] = None,
     owner: Annotated[str | None, typer.Option(help="Only this developer's.")] = None,
     run: Annotated[str | None, typer.Option(help="Only that of this Airflow run.")] = None,
@@ -171,7 +189,7 @@ def list_(
     as_json: JsonFlag = False,
 ) -> None:
     """List submissions, the newest first."""
-    tags = [re.sub("[=:]", ":", each, count=1) for each in tag or []]
+    tags = tag_filters(tag)
     page = read_page(
         "/models", status, limit, offset, tag=tags, model_repo=repo, developer_uid=owner, run_id=run
     )
@@ -210,52 +228,3 @@ def logs(
             out.print(f"{line['time']}  {line['text']}")
     if as_json:
         print_json({"lines": everything})
-
-
-def deactivate(submission_id: Id, as_json: JsonFlag = False) -> None:
-    """Stop a model's service. Its weights stay for the grace period."""
-    client = GatewayClient.connect()
-    record = client.model("POST", submission_id, "/deactivate")
-    deadline = time.monotonic() + _DEACTIVATION_SECONDS
-    while record["status"] == "inactive" and record["has_service"]:
-        if time.monotonic() > deadline:
-            err.print("It takes no traffic. Its service goes once its last requests have finished.")
-            break
-        time.sleep(0.5)
-        record = client.model("GET", submission_id)
-    print_record(record, as_json)
-
-
-def teardown(
-    submission_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Submissions' ids.")],
-    wait: Wait = False,
-    as_json: JsonFlag = False,
-) -> None:
-    """Delete models' services and weights, for good. Their records stay."""
-    client, ids = GatewayClient.connect(), list(dict.fromkeys(submission_ids))
-    # A mistyped id stops the command before anything is deleted.
-    for submission_id in ids:
-        client.model("GET", submission_id)
-    records = [client.model("POST", submission_id, "/teardown") for submission_id in ids]
-    if wait:
-        deadline = time.monotonic() + _TEARDOWN_SECONDS
-        records = [_wait_for_teardown(client, submission_id, deadline) for submission_id in ids]
-    if as_json:
-        print_json(records[0] if len(ids) == 1 else {"models": records, "total": len(records)})
-    else:
-        for record in records:
-            out.print(f"{record['submission_id']} is {record['stage'] or record['status']}")
-
-
-def _wait_for_teardown(client: GatewayClient, submission_id: str, deadline: float) -> Json:
-    while (record := client.model("GET", submission_id))["status"] != "torndown":
-        error = record["error"] or {}
-        if error.get("stage") == "tearing_down" or time.monotonic() > deadline:
-            cause = (
-                error["message"] if error.get("stage") == "tearing_down" else "It is taking long."
-            )
-            raise PaddockError(
-                f"{submission_id} is not torn down yet. {cause}", "Sweeps keep trying."
-            )
-        time.sleep(0.5)
-    return record

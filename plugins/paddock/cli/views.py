@@ -48,6 +48,12 @@ def latency_text(record: Json) -> str:
     return "" if median is None else f"{median:.2f} s"
 
 
+def quantization_of(record: Json) -> str | None:
+    """What its weights are, or what was asked for until they are stored."""
+    is_hosted = record["submission_type"] == "basic"
+    return (record["artifact"] or record["request"])["quantization_mode"] if is_hosted else None
+
+
 def _status(record: Json) -> str:
     return f"{record['status']} ({record['stage']})" if record["stage"] else str(record["status"])
 
@@ -61,15 +67,15 @@ def print_record(record: Json, as_json: bool) -> None:
         "Waiting": record.get("waiting_for"),
         "Name": record["model_name"] != record["submission_id"] and record["model_name"],
         "Repo": " @ ".join(filter(None, [record["model_repo"], (record["revision"] or "")[:12]])),
+        "Subfolder": record["request"]["subfolder"],
         "Developer": record["developer_uid"],
         "Engine": record["engine"],
+        "Quantization": quantization_of(record),
         "Model": record["model_size"] and f"{record['model_architecture']}, {record['model_size']}",
     }
     if artifact := record["artifact"]:
         reuse = ", reused" if artifact["cache_hit"] else ""
-        rows["Artifact"] = (
-            f"{artifact['quantization_mode']}, {artifact['bytes'] / 1e6:,.0f} MB{reuse}"
-        )
+        rows["Artifact"] = f"{artifact['bytes'] / 1e6:,.0f} MB{reuse}"
     if record["has_service"]:
         others = (
             f", shared with {', '.join(record['shared_with'])}" if record["shared_with"] else ""
@@ -99,9 +105,9 @@ def print_record(record: Json, as_json: bool) -> None:
     out.print(record["submission_id"], style=f"bold {_COLOURS.get(record['status'], '')}")
     for label, value in rows.items():
         if value:
-            out.print(f"  {label:11}{value}")
+            out.print(f"  {label:14}{value}")
     for warning in record["warnings"]:
-        out.print(f"  {'Warning':11}{warning}", style="yellow")
+        out.print(f"  {'Warning':14}{warning}", style="yellow")
 
 
 def print_list(page: Json) -> None:

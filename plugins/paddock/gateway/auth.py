@@ -45,8 +45,11 @@ Developer = Annotated[Caller, Security(requiring("developer"), scopes=["develope
 Admin = Annotated[Caller, Security(requiring("admin"), scopes=["admin"])]
 
 
-def managed(gateway: Gateway, caller: Caller, submission_id: str) -> Submission:
-    submission = gateway.ledger.submissions.get(submission_id)
+def require_manager(caller: Caller, submission: Submission) -> Submission:
     if not caller.manages(submission.developer_uid):
-        raise ForbiddenError(f"{submission_id} belongs to {submission.developer_uid}.")
+        raise ForbiddenError(f"{submission.id} belongs to {submission.developer_uid}.")
     return submission
+
+
+def managed(gateway: Gateway, caller: Caller, submission_id: str) -> Submission:
+    return require_manager(caller, gateway.ledger.submissions.get(submission_id))

@@ -93,6 +93,10 @@ def _deploy_again(change: Change, run_id: str, reason: str) -> Run:
     return _record(change.connection, change.submission)
 
 
+def _fail(change: Change, error: Json) -> None:
+    change.move("failed", f"an error in {error['stage']}: {summary_of(error['message'])}")
+
+
 def _next_names(connection: Connection, model_repo: str) -> Json:
     column = submissions.c
     latest = select(func.max(column.version)).where(column.model_repo == model_repo)
@@ -136,9 +140,17 @@ class Runs:
             _check_quota(connection, developer, max_live, count)
 
     def register(
-        self, run_id: str, request: Request, max_live: int | None = None, by: str | None = None
+        self,
+        run_id: str,
+        request: Request,
+        max_live: int | None = None,
+        by: str | None = None,
+        **columns: Any,
     ) -> Run:
-        """Make the next version of the repo, unless this run has already done so."""
+        """Make the next version of the repo, unless this run has already done so.
+
+        With an `error` among the further `columns`, it is failed from the start.
+        """
         assert request.developer_uid is not None
         with self.database.write(exclusive=True) as connection:
             if run := _find(connection, run_id):
@@ -149,6 +161,7 @@ class Runs:
             connection.execute(
                 insert(submissions).values(
                     **identity,
+                    **columns,
                     model_repo=request.model_repo,
                     model_name=request.model_name,
                     developer_uid=request.developer_uid,
@@ -169,6 +182,8 @@ class Runs:
                 )
             change = Change(connection, fetch(connection, identity["id"]))
             change.announce(f"submission by {by or request.developer_uid}")
+            if error := change.submission.error:
+                _fail(change, error)
             run = _record(connection, change.submission)
         change.log(self.database.webhook)
         return run
@@ -185,6 +200,10 @@ class Runs:
                 raise ConflictError(
                     f"{submission_id} is {state}. Only an inactive or failed model is redeployed.",
                     "Resubmit it to make a new version.",
+                )
+            if current.model_repo == names.REFUSED:
+                raise ConflictError(
+                    f"{submission_id} only records a refused conf.", "Submit a corrected request."
                 )
             _check_quota(change.connection, current.developer_uid, max_live)
             return _deploy_again(change, run_id, f"redeploy by {by}")
@@ -252,5 +271,4 @@ class Runs:
     def finish_rollback(self, run: Run) -> None:
         with changing(self.database, run.submission_id) as change:
             if run.is_current(change.submission) and (error := change.submission.error):
-                summary = summary_of(error["message"])
-                change.move("failed", f"an error in {error['stage']}: {summary}")
+                _fail(change, error)

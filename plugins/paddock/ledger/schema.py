@@ -71,6 +71,8 @@ submissions = Table(
     Column("median_latency", Double),
     Column("safety_score", Double),
     Column("teardown_reason", Text),
+    Column("by_admin", Boolean, nullable=False, server_default=text("true")),
+    Column("request_digest", Text),
     UniqueConstraint("model_repo", "version"),
 )
 

@@ -56,6 +56,10 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     version: int
     developer_uid: str
     request: Request
+    # An admin, or someone who can trigger Airflow, submitted it. It may then read any source.
+    by_admin: bool = True
+    # Of the request as it was sent, to compare with one that repeats its idempotency key.
+    request_digest: str | None = None
     created_at: float
     status: Status
     status_at: float
@@ -141,8 +145,13 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
         return self.pinned or self.alias_claim is not None
 
     @property
+    def holds_last_copy(self) -> bool:
+        """A teardown was called off, because its source no longer has its weights."""
+        return self.stage is None and (self.error or {}).get("stage") == TEARING_DOWN
+
+    @property
     def keeps_its_weights(self) -> bool:
-        return self.is_spared or bool(self.rollback_of or self.blends)
+        return self.is_spared or self.holds_last_copy or bool(self.rollback_of or self.blends)
 
     def result_of(self, check: str) -> Json | None:
         return self.reports[check].result if check in self.reports else None

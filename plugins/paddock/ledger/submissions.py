@@ -1,18 +1,20 @@
 """Find submissions, and make the changes of status that no run owns."""
 
+import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
 
-from paddock.errors import ConflictError
+from paddock.errors import ConflictError, PermanentError
 from paddock.ledger.database import Database
 from paddock.ledger.schema import events, runs, submissions
 from paddock.ledger.state import (
     TEARING_DOWN,
+    Change,
     EventKind,
     Json,
     Status,
@@ -24,6 +26,9 @@ from paddock.ledger.state import (
 )
 from paddock.redaction import redact
 from paddock.submission.request import Tagged
+
+# Raises if the submission may not be changed.
+Check = Callable[[Submission], object]
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,24 @@ def _require_unclaimed(submission: Submission) -> None:
         )
 
 
+def _require_deactivatable(submission: Submission) -> None:
+    _require_unclaimed(submission)
+    if (status := submission.status) not in ("deployed", "inactive"):
+        raise ConflictError(
+            f"{submission.id} is {status}, and only a deployed model can be deactivated.",
+            "Tear it down to cancel it." if status == "pending" else None,
+        )
+
+
+def _require_unused(submission: Submission, going_too: Collection[str]) -> None:
+    _require_unclaimed(submission)
+    if blends := [name for name in submission.blends if name not in going_too]:
+        raise ConflictError(
+            f"{submission.id} cannot be torn down: the blend {blends[0]} uses it.",
+            "Deactivate that blend first.",
+        )
+
+
 def _earlier_error(submission: Submission) -> Json | None:
     error = submission.error
     return error["earlier"] if error and error["stage"] == TEARING_DOWN else error
@@ -103,6 +126,12 @@ class Submissions:
         """In the order given."""
         found = {each.id: each for each in self.where(submissions.c.id.in_(submission_ids))}
         return [found[name] for name in submission_ids]
+
+    def keeping(self, uri: str) -> list[Submission]:
+        """Those that refer to the artifact, and are not being torn down."""
+        column = submissions.c
+        found = self.where((column.artifact_reference == uri) | (column.adapter_reference == uri))
+        return [each for each in found if each.stage != TEARING_DOWN]
 
     def version_before(self, later: Submission) -> Submission | None:
         column = submissions.c
@@ -164,17 +193,35 @@ class Submissions:
                 | Tagged.parse({"tags": merged}).model_dump()
             )
 
+    @contextlib.contextmanager
+    def _changing_all(self, ids: Collection[str], *checks: Check) -> Iterator[list[Change]]:
+        """Change all in one transaction, or raise one error that names each that fails a check."""
+        changes, refusals = [], []
+        with self.database.write(exclusive=len(ids) > 1) as connection:
+            for name in dict.fromkeys(ids):
+                try:
+                    changes.append(Change(connection, fetch(connection, name, lock=True)))
+                    for check in checks:
+                        check(changes[-1].submission)
+                except PermanentError as error:
+                    refusals.append(error)
+            if refusals:
+                lines = [each.message for each in refusals] + ["Nothing changed."] * (len(ids) > 1)
+                hints = dict.fromkeys(each.hint for each in refusals if each.hint)
+                raise type(refusals[0])("\n".join(lines), " ".join(hints) or None)
+            yield changes
+        for change in changes:
+            change.log(self.database.webhook)
+
     def deactivate(self, submission_id: str, reason: str) -> Submission:
-        with changing(self.database, submission_id) as change:
-            _require_unclaimed(change.submission)
-            if (status := change.submission.status) == "deployed":
-                change.move("inactive", reason)
-            elif status != "inactive":
-                raise ConflictError(
-                    f"{submission_id} is {status}, and only a deployed model can be deactivated.",
-                    "Tear it down to cancel it." if status == "pending" else None,
-                )
-        return change.submission
+        return self.deactivate_all([submission_id], reason)[0]
+
+    def deactivate_all(self, ids: Collection[str], reason: str, *checks: Check) -> list[Submission]:
+        with self._changing_all(ids, *checks, _require_deactivatable) as changes:
+            for change in changes:
+                if change.submission.status == "deployed":
+                    change.move("inactive", reason)
+        return [change.submission for change in changes]
 
     def retire(self, submission_id: str, attempt: int, reason: str) -> bool:
         """Deactivate on a verdict, unless the model is spared or has been redeployed since."""
@@ -207,27 +254,27 @@ class Submissions:
             change.set(health={"failed_battles": count, **last})
 
     def begin_teardown(self, submission_id: str, reason: str) -> Submission:
-        """From here on nothing can redeploy it, and a sweep finishes what is cut short."""
-        with changing(self.database, submission_id) as change:
-            current = change.submission
-            _require_unclaimed(current)
-            if current.blends:
-                raise ConflictError(
-                    f"{current.id} cannot be torn down: the blend {current.blends[0]} uses it.",
-                    "Deactivate that blend first.",
-                )
-            if current.status == "pending":
-                error = {"stage": current.stage, "message": f"Cancelled by {reason}.", "hint": None}
-                change.move("failed", reason, error=current.error or error)
-            elif current.status == "deployed":
-                change.move("inactive", reason)
-            if current.status != "torndown":
-                change.set(
-                    stage=TEARING_DOWN,
-                    error=_earlier_error(change.submission),
-                    teardown_reason=current.teardown_reason or reason,
-                )
-        return change.submission
+        return self.begin_teardowns([submission_id], reason)[0]
+
+    def begin_teardowns(
+        self, ids: Collection[str], reason: str, *checks: Check
+    ) -> list[Submission]:
+        """From here on nothing can redeploy them, and a sweep finishes what is cut short."""
+        with self._changing_all(ids, *checks, lambda each: _require_unused(each, ids)) as changes:
+            for change in changes:
+                if (current := change.submission).status == "pending":
+                    message = f"Cancelled by {reason}."
+                    error = {"stage": current.stage, "message": message, "hint": None}
+                    change.move("failed", reason, error=current.error or error)
+                elif current.status == "deployed":
+                    change.move("inactive", reason)
+                if current.status != "torndown":
+                    change.set(
+                        stage=TEARING_DOWN,
+                        error=_earlier_error(change.submission),
+                        teardown_reason=current.teardown_reason or reason,
+                    )
+        return [change.submission for change in changes]
 
     def finish_teardown(self, submission_id: str, reason: str) -> Submission:
         with changing(self.database, submission_id) as change:
@@ -239,8 +286,13 @@ class Submissions:
                 )
         return change.submission
 
-    def teardown_failed(self, submission_id: str, error: Json) -> None:
-        """Show why, until the next try. The error that failed the submission is kept for then."""
+    def teardown_failed(self, submission_id: str, error: Json, *, call_off: bool = False) -> None:
+        """Show why, until the next try. The error that failed the submission is kept for then.
+
+        After `call_off`, it can be redeployed again, and no sweep makes another try.
+        """
         with changing(self.database, submission_id) as change:
             if change.submission.stage == TEARING_DOWN:
                 change.set(error={**error, "earlier": _earlier_error(change.submission)})
+                if call_off:
+                    change.set(stage=None, teardown_reason=None)

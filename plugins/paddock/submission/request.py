@@ -21,7 +21,7 @@ from paddock.submission.blend import Blend
 from paddock.submission.documents import parse_literal
 from paddock.submission.fields import shown
 from paddock.submission.hub_url import HubUrl, is_hub_url, parse_hub_url
-from paddock.submission.names import S3
+from paddock.submission.names import FILE, S3
 from paddock.submission.schema import ONE_IS_A_LIST, Document, FieldError, did_you_mean, field_fault
 from paddock.submission.templates import Templates
 
@@ -68,7 +68,15 @@ def _check_repo(repo: str) -> str:
     return repo
 
 
+def _check_folder(source: str) -> str:
+    if not re.fullmatch(r"file://(/(?!\.\.?(/|$))[^/\x00-\x1f]+)+", source) or len(source) > 1000:
+        raise ValueError("must be `file:///absolute/folder`")
+    return source
+
+
 def _check_source(source: str) -> str:
+    if source.startswith(FILE):
+        return _check_folder(source)
     if not source.startswith(S3):
         return _check_repo(source)
     parts = source.removeprefix(S3).split("/")
@@ -299,6 +307,8 @@ class Request(Document):
     def _read_base_model(cls, base: str) -> str:
         if base.lower() == NO_ADAPTER:
             return NO_ADAPTER
+        if base.startswith(FILE):
+            return _check_folder(base)
         repo, revision, folder = (
             parse_hub_url(base) if is_hub_url(base) else HubUrl(*base.split("@", 1))
         )
@@ -342,7 +352,8 @@ def parse_request(data: object, *, stored_by_airflow: bool = False) -> Request:
     _refuse_tokens(data, stored_by_airflow)
     fields = {key: _blank_to_none(value) for key, value in data.items()}
     is_hosted = not (fields.get("blend") or fields.get("endpoint"))
-    if isinstance(repo := fields.get("model_repo"), str) and is_hosted:
+    repo = fields.get("model_repo")
+    if isinstance(repo, str) and is_hosted and not repo.startswith(FILE):
         if is_hub_url(repo):
             try:
                 repo, revision, subfolder = parse_hub_url(repo)

@@ -45,6 +45,7 @@ class WeightsPlan:
     warnings: tuple[str, ...] = ()
     conversations: "list[Conversation]" = field(default_factory=list, compare=False, repr=False)
     """What the weights are calibrated on."""
+    folder_digest: str = ""
 
     @property
     def quantization_mode(self) -> str:
@@ -167,6 +168,7 @@ def make_plan(
         chosen_mode=mode,
         warnings=tuple(warnings),
         conversations=conversations,
+        folder_digest=found.folder_digest(),
     )
 
 

@@ -1,6 +1,7 @@
 """Submit, read, manage and ask models."""
 
 import re
+import socket
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -11,12 +12,13 @@ from paddock.gateway.api.bodies import Body, documented, read_as
 from paddock.gateway.api.notices import notice_headers
 from paddock.gateway.auth import App, Developer, Viewer, managed
 from paddock.gateway.records import Page, PageWanted, record, records
-from paddock.gateway.state import Current
+from paddock.gateway.state import Current, Gateway
 from paddock.gateway.traffic import calls
 from paddock.gateway.traffic.routing import with_model
 from paddock.ledger.record import Record
 from paddock.ledger.state import iso_time
 from paddock.ledger.submissions import matching
+from paddock.ledger.tokens import Caller
 from paddock.prompts.conversation import Conversation
 from paddock.responders.responder import Responder
 from paddock.submission.grid import MAX_GRID
@@ -51,6 +53,19 @@ class UsersConversation(Conversation):
 
 class ManyRequests(Document):
     requests: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_GRID)
+
+
+class ManyIds(Document):
+    submission_ids: list[str] = Field(min_length=1, max_length=10_000)
+
+
+class Teardown(ManyIds):
+    delete_last_copy: bool = Field(False, description="Even if the weights' source has gone.")
+
+
+class Sources(BaseModel):
+    reads_folders_on: str | None = Field(description="The host whose folders you may submit.")
+    upload_prefix: str | None = Field(description="Where in S3 to upload any other folder.")
 
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -97,7 +112,8 @@ def submit(
 ) -> Record:
     """Register a request as the next version of its repo, and start its run.
 
-    An `Idempotency-Key` that you have sent before gives that first submission.
+    An `Idempotency-Key` that you have sent before gives that first submission, or a 422 if the
+    request differs.
     """
     return record(gateway, caller, actions.submit(gateway, caller, body, idempotency_key))
 
@@ -106,8 +122,37 @@ def submit(
 def submit_many(gateway: Current, caller: Developer, body: Body) -> Page:
     """Submit up to 64 requests. None starts unless all are sound, and all are within your limit."""
     ids = actions.submit_many(gateway, caller, ManyRequests.parse(body).requests)
-    return Page(
-        models=records(gateway, caller, gateway.ledger.submissions.named(ids)), total=len(ids)
+    return _page_of(gateway, caller, ids)
+
+
+@router.post("/deactivate", openapi_extra=documented(ManyIds))
+def deactivate_many(gateway: Current, caller: Developer, body: Body) -> Page:
+    """Deactivate several models, or none: a refusal has a line for each id that is at fault."""
+    ids = ManyIds.parse(body).submission_ids
+    actions.deactivate(gateway, caller, ids)
+    return _page_of(gateway, caller, ids)
+
+
+@router.post("/teardown", openapi_extra=documented(Teardown))
+def teardown_many(gateway: Current, caller: Developer, body: Body) -> Page:
+    """Tear down several models, or none: a refusal has a line for each id that is at fault."""
+    wanted = Teardown.parse(body)
+    actions.tear_down(gateway, caller, wanted.submission_ids, wanted.delete_last_copy)
+    return _page_of(gateway, caller, wanted.submission_ids)
+
+
+def _page_of(gateway: Gateway, caller: Caller, ids: list[str]) -> Page:
+    found = gateway.ledger.submissions.named(dict.fromkeys(ids))
+    return Page(models=records(gateway, caller, found), total=len(found))
+
+
+@router.get("/sources")
+def sources(gateway: Current, caller: Developer) -> Sources:
+    """How you can submit a checkpoint that lies in a folder."""
+    settings = gateway.settings.acting_for(admin=caller.role == "admin")
+    return Sources(
+        reads_folders_on=socket.gethostname() if settings.reads_folders else None,
+        upload_prefix=next(iter(settings.source_prefixes), None),
     )
 
 
@@ -172,7 +217,7 @@ def resubmit(
 @router.post("/{submission_id}/deactivate")
 def deactivate(submission_id: str, gateway: Current, caller: Developer) -> Record:
     """Take the model out of traffic. Its service goes once its running requests have finished."""
-    actions.deactivate(gateway, caller, submission_id)
+    actions.deactivate(gateway, caller, [submission_id])
     return record(gateway, caller, submission_id)
 
 
@@ -184,7 +229,9 @@ def redeploy(submission_id: str, gateway: Current, caller: Developer) -> Record:
 
 
 @router.post("/{submission_id}/teardown")
-def teardown(submission_id: str, gateway: Current, caller: Developer) -> Record:
+def teardown(
+    submission_id: str, gateway: Current, caller: Developer, delete_last_copy: bool = False
+) -> Record:
     """Start to delete the model's service and weights, for good."""
-    actions.tear_down(gateway, caller, submission_id)
+    actions.tear_down(gateway, caller, [submission_id], delete_last_copy)
     return record(gateway, caller, submission_id)

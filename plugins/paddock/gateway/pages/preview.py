@@ -42,6 +42,8 @@ async def _in_time(future: Future[T], otherwise: str) -> T:
 
 
 class Previews:
+    """What is kept for one role is never shown to another, which may read fewer sources."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         # Threads of its own, so that a slow Hub cannot take those that serve requests.
@@ -59,27 +61,30 @@ class Previews:
             kept.pop(next(iter(kept)))[1].cancel()
         return loading
 
-    async def prompt(self, request: Request, conversation: Conversation) -> tuple[Prompt, int]:
+    async def prompt(
+        self, request: Request, conversation: Conversation, *, admin: bool
+    ) -> tuple[Prompt, int]:
         """The prompt, and the most tokens that one may have."""
+        settings = self._settings.acting_for(admin=admin)
 
         def load() -> tuple[ChatTokenizer, int | None]:
-            definition, context = read_tokenizer(request, request.revision, self._settings)
+            definition, context = read_tokenizer(request, request.revision, settings)
             return ChatTokenizer(definition), context
 
-        loading = self._loading(self._tokenizers, _source(request), load)
+        loading = self._loading(self._tokenizers, (_source(request), admin), load)
         tokenizer, context = await _in_time(loading, "The tokenizer has not arrived yet.")
         fitted = request.for_context(context)
         prompt = await asyncio.to_thread(lambda: Formatter(fitted, tokenizer).format(conversation))
         return prompt, fitted.generation_params.max_input_tokens
 
-    async def weights(self, request: Request) -> WeightsPlan:
+    async def weights(self, request: Request, *, admin: bool) -> WeightsPlan:
         lengths = request.generation_params.model_dump_json(
             include={"max_input_tokens", "max_output_tokens"}
         )
-        key = (_source(request), request.engine, request.quantization_mode, lengths)
+        key = (_source(request), admin, request.engine, request.quantization_mode, lengths)
         # The gateway cannot reach an admin's calibration file, which changes only the key.
         settings = self._settings.model_copy(update={"calibration_file": None})
-        load = partial(plan_weights, request, request.revision, settings)
+        load = partial(plan_weights, request, request.revision, settings.acting_for(admin=admin))
         return await _in_time(self._loading(self._plans, key, load), "The check has not ended yet.")
 
     def close(self) -> None:

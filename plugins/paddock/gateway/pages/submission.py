@@ -66,7 +66,7 @@ def show(
 
 @router.post("/deactivate")
 def deactivate(submission_id: str, gateway: Current, caller: Developer) -> Response:
-    actions.deactivate(gateway, caller, submission_id)
+    actions.deactivate(gateway, caller, [submission_id])
     return redirect(f"/submissions/{submission_id}")
 
 
@@ -94,6 +94,8 @@ def confirm(submission_id: str, request: Request, gateway: Current, caller: Deve
 
 
 @router.post("/teardown")
-def tear_down(submission_id: str, gateway: Current, caller: Developer) -> Response:
-    actions.tear_down(gateway, caller, submission_id)
+def tear_down(
+    submission_id: str, gateway: Current, caller: Developer, delete_last_copy: bool = False
+) -> Response:
+    actions.tear_down(gateway, caller, [submission_id], delete_last_copy)
     return redirect(f"/submissions/{submission_id}")

@@ -97,12 +97,12 @@ def submit(request: Request, gateway: Current, caller: Developer, fields: Posted
 
 
 async def _preview(
-    previews: Previews, wanted: SubmissionRequest, fields: dict[str, str]
+    previews: Previews, wanted: SubmissionRequest, fields: dict[str, str], admin: bool
 ) -> dict[str, Any]:
-    prompt, budget = await previews.prompt(wanted, _conversation(fields))
+    prompt, budget = await previews.prompt(wanted, _conversation(fields), admin=admin)
     outcome: dict[str, Any] = {"prompt": prompt, "budget": budget}
     try:
-        return outcome | {"weights": await previews.weights(wanted)}
+        return outcome | {"weights": await previews.weights(wanted, admin=admin)}
     except FieldError as error:
         return outcome | {"errors": _errors(error)}
     except PaddockError as error:
@@ -110,12 +110,14 @@ async def _preview(
 
 
 @router.post("/preview")
-async def preview(request: Request, gateway: Current, _: Developer, fields: Posted) -> Response:
+async def preview(
+    request: Request, gateway: Current, caller: Developer, fields: Posted
+) -> Response:
+    previews, admin = request.app.state.previews, caller.role == "admin"
     try:
-        wanted = await asyncio.to_thread(admit, form.request_of(fields), gateway.settings)
-        outcome = (
-            await _preview(request.app.state.previews, wanted, fields) if wanted.is_hosted else {}
-        )
+        settings = gateway.settings.acting_for(admin=admin)
+        wanted = await asyncio.to_thread(admit, form.request_of(fields), settings)
+        outcome = await _preview(previews, wanted, fields, admin) if wanted.is_hosted else {}
     except PaddockError as error:
         is_marked = isinstance(error, FieldError) or "" not in _errors(error)
         outcome = {"errors": _errors(error)} if is_marked else {"no_preview": _explain(error)}

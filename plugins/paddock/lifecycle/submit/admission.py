@@ -7,7 +7,7 @@ from paddock.ledger.state import Submission
 from paddock.responders.reward import LOGPROB, reward_model_name
 from paddock.settings import Settings
 from paddock.submission.fields import FormField, form_fields
-from paddock.submission.names import S3
+from paddock.submission.names import FILE, REFUSED, S3
 from paddock.submission.request import GenerationParams, Request, parse_request
 from paddock.submission.schema import FieldError
 
@@ -55,12 +55,14 @@ def without_defaults(submission: Submission, settings: Settings) -> Request:
 
 
 def _why_not_a_source(source: str, settings: Settings) -> str | None:
-    if not source.startswith(S3):
-        return None
-    if not f"{source}/".startswith(tuple(settings.source_prefixes)):
+    if source == REFUSED:
+        return "stands for a refused conf, and is no model"
+    if source.startswith(FILE) and not settings.reads_folders:
+        return "may be a folder only for an admin of the local stack"
+    if source.startswith(S3) and not f"{source}/".startswith(tuple(settings.source_prefixes)):
         allowed = ", ".join(settings.source_prefixes) or "none"
         return f"must be under one of PADDOCK_SOURCE_PREFIXES, which lists {allowed}"
-    if f"{source}/".startswith(f"{settings.store_uri}/artifacts/"):
+    if f"{source.removeprefix(FILE)}/".startswith(f"{settings.store_uri}/artifacts/"):
         return "is in Paddock's own store, from which a teardown deletes"
     return None
 
@@ -99,8 +101,9 @@ def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) 
     modes = get_engine(name, settings).quantization_modes
     rewards = settings.reward_choices
     problems = {}
-    if problem := _why_not_a_source(request.model_repo, settings):
-        problems["model_repo"] = problem
+    for field in ("model_repo", "base_model"):
+        if problem := _why_not_a_source(getattr(request, field) or "", settings):
+            problems[field] = problem
     if request.quantization_mode not in modes:
         problems["quantization_mode"] = f"the engine {name} takes {', '.join(modes)}"
     if request.reward_model not in rewards:

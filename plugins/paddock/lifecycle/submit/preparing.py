@@ -152,14 +152,16 @@ def _inspect(
 ) -> tuple[WeightsPlan, WeightsPlan | None]:
     """Every check that needs no weights. Gives the service's weights, and any adapter for them."""
     ledger, request = installation.ledger, submission.request
+    settings = installation.settings.acting_for(admin=submission.by_admin)
     revision = submission.revision or request.revision
-    plan = plan_weights(request, revision, installation.settings, installation.s3_client)
-    engine = get_engine(str(request.engine), installation.settings)
+    plan = plan_weights(request, revision, settings, installation.s3_client)
+    engine = get_engine(str(request.engine), settings)
     if engine.weight_format != plan.recipe.weight_format:
         logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)
         request = request.model_copy(update={"engine": "llamacpp"})
     request = request.for_context(context_length(plan.checkpoint.config))
-    served, facts = split_adapter(request, plan, installation.settings, installation.s3_client)
+    served, facts = split_adapter(request, plan, settings, installation.s3_client)
+    facts["folder_digest"] = plan.folder_digest
     facts["warnings"] += _moves(installation, submission, plan.commit)
     for warning in facts["warnings"]:
         logger.warning("%s", warning)
@@ -172,7 +174,7 @@ def _inspect(
     uri = installation.store_of(request.engine).child(served.key).uri
     installation.platform.render(service_for(installation, submission, uri, served.estimated_bytes))
     definition, _ = read_tokenizer(
-        request, plan.commit or revision, installation.settings, installation.s3_client
+        request, plan.commit or revision, settings, installation.s3_client
     )
     formatter = Formatter(request, ChatTokenizer(definition))
     for conversation in varied_conversations(

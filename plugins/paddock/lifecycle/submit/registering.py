@@ -2,18 +2,32 @@
 
 from typing import Any
 
+from paddock.errors import PermanentError
 from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
+from paddock.lifecycle.stages import describe
 from paddock.lifecycle.submit.admission import admit
-from paddock.submission.request import parse_request
+from paddock.submission.names import REFUSED
+from paddock.submission.request import Request, parse_request
 from paddock.submission.schema import FieldError
 
 
 def register(installation: Installation, run_id: str, conf: dict[str, Any], user: str) -> Run:
-    ledger = installation.ledger
-    if run := ledger.runs.find(run_id):
+    """A refused conf raises, and leaves a failed submission for whoever asks after the run."""
+    runs = installation.ledger.runs
+    if run := runs.find(run_id):
         return run
-    fields = dict(conf)
+    try:
+        return _accept(installation, run_id, conf, user)
+    except PermanentError as error:
+        engine = installation.settings.default_engine
+        stand_in = Request(model_repo=REFUSED, developer_uid=user, engine=engine)
+        runs.register(run_id, stand_in.for_context(None), error=describe(error, "register"))
+        raise
+
+
+def _accept(installation: Installation, run_id: str, conf: dict[str, Any], user: str) -> Run:
+    ledger, fields = installation.ledger, dict(conf)
     submission_id = str(fields.pop("submission_id", None) or "").strip()
     if not submission_id:
         request = admit(fields, installation.settings, stored_by_airflow=True)

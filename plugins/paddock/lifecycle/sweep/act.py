@@ -13,6 +13,7 @@ from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import describe
 from paddock.lifecycle.sweep.plan import Action, Kind, SweepPlan
 from paddock.lifecycle.teardown import retiring
+from paddock.lifecycle.teardown.last_copy import LastCopyError
 
 logger = logging.getLogger(__name__)
 
@@ -34,9 +35,14 @@ def _deactivate(installation: Installation, action: Action) -> bool:
 
 
 def _tear_down(installation: Installation, action: Action) -> bool:
-    if has_begun := installation.ledger.submissions.expire(action.subject, action.attempt):
+    if not installation.ledger.submissions.expire(action.subject, action.attempt):
+        return False
+    try:
         retiring.tear_down(installation, action.subject, action.reason)
-    return has_begun
+    except LastCopyError as error:
+        installation.ledger.report_failure(action.subject, error.with_hint)
+        return False
+    return True
 
 
 def _roll_back(installation: Installation, action: Action) -> bool:

@@ -8,6 +8,7 @@ from paddock.ledger.state import LIVE, TEARING_DOWN, Submission
 from paddock.lifecycle import artifacts, services
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import describe
+from paddock.lifecycle.teardown.last_copy import LastCopyError, require_another_copy
 
 logger = logging.getLogger(__name__)
 
@@ -47,17 +48,23 @@ def roll_back(installation: Installation, run: Run, message: str, hint: str | No
     ledger.runs.finish_rollback(run)
 
 
-def tear_down(installation: Installation, submission_id: str, reason: str) -> None:
+def tear_down(
+    installation: Installation, submission_id: str, reason: str, *, delete_last_copy: bool = False
+) -> None:
+    """Delete its service, and then its weights. A `LastCopyError` leaves it with the weights."""
     submissions = installation.ledger.submissions
     submission = submissions.begin_teardown(submission_id, reason)
     if submission.status == "torndown":
         return
     try:
         remove_service(installation, submission_id)
+        if not delete_last_copy:
+            require_another_copy(installation, submission)
         for uri in submission.artifact_references:
             artifacts.release(installation, uri, submission_id)
     except PaddockError as error:
         logger.warning("The teardown is not finished: %s", error.message)
-        submissions.teardown_failed(submission_id, describe(error, TEARING_DOWN))
+        is_kept = isinstance(error, LastCopyError)
+        submissions.teardown_failed(submission_id, describe(error, TEARING_DOWN), call_off=is_kept)
         raise
     submissions.finish_teardown(submission_id, reason)

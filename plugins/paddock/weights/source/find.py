@@ -1,6 +1,7 @@
 """Find the model that a name stands for, and the base of an adapter."""
 
 import contextlib
+import hashlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from paddock.settings import Settings
 from paddock.store.folder import FolderLocation
 from paddock.store.stream import copy_job, literal_job, stream
 from paddock.submission.hub_url import is_hub_url, parse_hub_url
-from paddock.submission.names import S3
+from paddock.submission.names import FILE, S3
 from paddock.submission.request import NO_ADAPTER
 from paddock.weights.source import contents
 from paddock.weights.source.companions import find_companions
@@ -40,6 +41,17 @@ class Source:
     named_base: Repo | None = None
     """The base that such an adapter names, if it is at hand."""
     warnings: tuple[str, ...] = ()
+
+    def folder_digest(self) -> str:
+        """Stands for the weights that lie in folders, which have no commit. Raises if any lack."""
+        parts = [(self.model, contents.gguf_models(self.model))]
+        if not contents.has_only_gguf(self.model):
+            parts = [(self.model, contents.find_weights(self.model)[0])]
+        if self.adapter:
+            parts.append((self.adapter, contents.matching(self.adapter, contents.ADAPTER_WEIGHTS)))
+        files = [file for repo, names in parts if not repo.commit for file in repo.files(names)]
+        listing = [(file.name, file.size, file.modified_ns) for file in files]
+        return hashlib.sha256(ascii(listing).encode()).hexdigest()
 
 
 def parse_argument(text: str) -> tuple[str | Path, str | None, str | None]:
@@ -73,7 +85,9 @@ def find_source(
     settings: Settings,
     s3_client: Callable[[], Any] | None = None,
 ) -> Source:
-    """Only a `Path` is read as a folder, so that a submission cannot name one."""
+    """A folder is named by a `Path`, or as `file:///folder` where the settings allow that."""
+    name = _as_folder(name, settings)
+    base_model = base_model and _as_folder(base_model, settings)
     is_in_s3 = isinstance(name, str) and name.startswith(S3)
     if isinstance(name, str) and not (is_in_s3 or _REPO_NAME.fullmatch(name)):
         raise InputError(f"{name!r} is not a repo's name.", "Write it as `org/name`.")
@@ -92,6 +106,11 @@ def find_source(
     return replace(source, warnings=tuple(warnings))
 
 
+def _as_folder(name: str | Path, settings: Settings) -> str | Path:
+    is_folder = isinstance(name, str) and name.startswith(FILE) and settings.reads_folders
+    return Path(str(name).removeprefix(FILE)) if is_folder else name
+
+
 def _open(name: str | Path, revision: str, settings: Settings) -> Repo:
     if isinstance(name, Path):
         return FolderRepo(name)
@@ -100,8 +119,15 @@ def _open(name: str | Path, revision: str, settings: Settings) -> Repo:
     if settings.models_dir and (settings.models_dir / name).is_dir():
         return FolderRepo(settings.models_dir / name, name)
     from paddock.weights.source.hub import HubRepo
+    from paddock.weights.source.hub_refusals import RepoUnavailableError
 
-    return HubRepo(name, revision)
+    repo = HubRepo(name, revision)
+    if (repo.private or repo.gated) and not settings.may_read_private(repo.renamed_to or name):
+        raise RepoUnavailableError(
+            f"{name} is {'private' if repo.private else 'gated'}, and not open to developers.",
+            "Ask an admin to list it in PADDOCK_PRIVATE_REPOS, or to submit it.",
+        )
+    return repo
 
 
 def _with_base(

@@ -70,6 +70,7 @@ class HubRepo(Repo):
         self._link_locks: dict[str, threading.Lock] = {}
         listing = self._retry(None, self._list)
         self.commit, self.private = str(listing.sha), bool(listing.private)
+        self.gated = bool(listing.gated)
         # The Hub redirects an old name, and the listing then has the new one.
         if listing.id.lower() != name.lower():
             self.renamed_to = listing.id

@@ -16,7 +16,7 @@ from paddock.weights.source.repo import Repo
 
 MAX_OBJECTS = 20_000
 # Optimizer states and logs may change or go, and the model stays the same.
-_THE_MODEL = (
+MODEL_FILES = (
     *contents.TOKENIZER,
     *contents.CHAT_TEMPLATES,
     *contents.EXTRAS,
@@ -46,7 +46,7 @@ class S3Repo(Repo):
 
 def content_digest(checkpoint: Repo, revision: str) -> str:
     """What stands for a commit. A `revision` other than `main` is an earlier one, and must hold."""
-    files = checkpoint.files(contents.matching(checkpoint, _THE_MODEL))
+    files = checkpoint.files(contents.matching(checkpoint, MODEL_FILES))
     listing = json.dumps([(file.name, file.size, file.etag) for file in files])
     digest = hashlib.sha256(listing.encode()).hexdigest()[:40]
     if revision not in ("main", digest):

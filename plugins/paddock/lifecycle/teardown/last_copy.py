@@ -1,0 +1,47 @@
+"""Keep a teardown from deleting weights that cannot be made again."""
+
+from paddock.errors import InputError, PermanentError
+from paddock.ledger.state import Submission
+from paddock.lifecycle.artifacts import whole_manifest
+from paddock.lifecycle.installation import Installation
+
+
+class LastCopyError(PermanentError):
+    pass
+
+
+def require_another_copy(installation: Installation, submission: Submission) -> None:
+    """Raise if its teardown would delete a whole artifact whose source has gone or changed.
+
+    Call it once the teardown has begun. Of two that share an artifact and go at the same time,
+    at least one then sees that nobody keeps it.
+    """
+    keeping = installation.ledger.submissions.keeping
+    doomed = (uri for uri in submission.artifact_references if not keeping(uri))
+    if not any(whole_manifest(installation, uri) for uri in doomed):
+        return
+    try:
+        _require_source(installation, submission)
+    except InputError as error:
+        raise LastCopyError(
+            f"{submission.id} keeps its weights, which may be the last copy. {error.message}",
+            f"To delete them, run `paddock teardown {submission.id} --delete-last-copy`.",
+        ) from None
+
+
+def _require_source(installation: Installation, submission: Submission) -> None:
+    # Not at the top, since every task of a submission imports the teardown.
+    from paddock.weights.source.find import find_source
+
+    request = submission.request
+    source = find_source(
+        request.model_repo,
+        revision=submission.revision or request.revision,
+        subfolder=request.subfolder,
+        base_model=request.base_model,
+        settings=installation.settings,
+        s3_client=installation.s3_client,
+    )
+    present = source.folder_digest()
+    if (submission.checkpoint or {}).get("folder_digest", present) != present:
+        raise InputError(f"The weights of {source.repo.label} have changed since they were read.")
