@@ -10,7 +10,7 @@ store:
   accessKeyId: ""
   secretAccessKey: ""
   sessionToken: ""
-  # Keys that can only read, for models' pods. Empty, those pods get the keys above.
+  # Keys that can only read, for models' pods. Empty, those pods get signed links and no keys.
   reader:
     accessKeyId: ""
     secretAccessKey: ""
@@ -47,7 +47,7 @@ modelCache:
   # The claim is made once, and outlives an uninstall. To enlarge it, edit it and then this.
   size: 200Gi
   # ReadWriteMany, with a class that allows it, or ReadWriteOnce if only one node has GPUs. Empty, a
-  # cluster of one node gets ReadWriteOnce, and any other gets no cache.
+  # cluster of one node, with GPUs, gets ReadWriteOnce, and any other gets no cache.
   accessMode: ""
   storageClass: ""
   existingClaim: ""
@@ -59,6 +59,12 @@ existingSecrets:
   airflow: ""
   # True if you make `paddock-prepare` and `paddock-models`, whose names are fixed.
   store: false
+
+# Lets `helm template`, which cannot read the secrets that exist, make new ones at each run.
+newSecrets: false
+
+# More secrets whose keys become variables of Airflow and the gateway, such as a provider's API key.
+extraSecrets: []
 
 postgresql:
   # False to use a server of your own, with the two URLs below or with `existingSecrets`.
@@ -103,6 +109,8 @@ airflow:
 
 gateway:
   replicas: 2
+  # Such as GKE's cloud.google.com/backend-config, without which its ingress ends requests at 30 s.
+  serviceAnnotations: {}
   resources:
     requests: {cpu: 500m, memory: 1Gi}
     limits: {memory: 4Gi}
@@ -111,7 +119,7 @@ gateway:
 nodeSelector: {}
 tolerations: []
 
-# Annotations, such as those that give a cloud identity.
+# Annotations, such as those that give a cloud identity. That of `models` should only read.
 serviceAccounts:
   airflow: {}
   prepare: {}
@@ -133,6 +141,9 @@ ingress:
   host: ""
   className: ""
   annotations: {}
+  # `secret` needs `tlsSecret`. `external` is for a load balancer that has the certificate. With
+  # `none`, tokens travel as plain text.
+  tls: secret
   tlsSecret: ""
 
 # Also adds the alert rules and the Grafana dashboard of monitoring/.

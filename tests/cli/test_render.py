@@ -34,6 +34,9 @@ def test_without_a_network_it_says_what_it_assumes(file, home):
 
 def test_with_the_weights_in_sight_it_sizes_the_service(file, hub, tmp_path):
     hub.add("acme/tiny", write_model(tmp_path / "model"))
+    file.write_text(
+        "model_repo: acme/tiny\ngeneration_params: {max_input_tokens: 1024, max_output_tokens: 64}"
+    )
     env = {"PADDOCK_STORE": "s3://bucket/prefix", "PADDOCK_GPU_MEMORY": "0.0003"}
     result = paddock("render", file, "--json", env=env)
     container = server(json.loads(result.stdout))

@@ -94,6 +94,6 @@ def pytest_runtest_makereport(item):
         seen = kubectl("events", check=False)[-6000:] + kubectl("get", "pods", check=False)
         logs = ("logs", "--selector=paddock/role", "--all-containers", "--prefix", "--tail=60")
         report.sections.append(("Captured stdout of kubectl", seen + kubectl(*logs, check=False)))
-        if release := item.funcargs.get("release"):
+        if (release := item.funcargs.get("release")) and "uninstall" not in item.name:
             report.sections.append(("Captured stdout of the gateway", release.unsettled_logs()))
     return report

@@ -50,20 +50,20 @@ def test_each_way_in_which_a_pod_fails_is_named(release, tiny):
     release.assert_nothing_is_left()
 
 
-def test_a_wrong_s3_key_is_named(release, tiny):
+def test_a_wrong_token_for_the_store_is_named(release, tiny):
     def swap(key):
-        data = {"data": {"AWS_SECRET_ACCESS_KEY": base64.b64encode(key.encode()).decode()}}
+        data = {"data": {"STORE_SIGNER_TOKEN": base64.b64encode(key.encode()).decode()}}
         kubectl(
             "patch", "secret/paddock-models", "--field-manager=helm", "--patch", json.dumps(data)
         )
 
-    right = secrets()["paddock-models"]["AWS_SECRET_ACCESS_KEY"]
+    right = secrets()["paddock-models"]["STORE_SIGNER_TOKEN"]
     swap("wrong")
     try:
         record = failure_of(release, release.trigger(tiny, engine="transformers"))
     finally:
         swap(right)
-    assert "SignatureDoesNotMatch" in record["error"]["message"]
+    assert "STORE_SIGNER_TOKEN is wrong" in record["error"]["message"]
     assert "paddock-models" in record["error"]["hint"]
     release.tear_down(record)
     release.assert_nothing_is_left()

@@ -1,15 +1,17 @@
 """A real model's whole life, from `helm install`, on real vLLM in a pod."""
 
 import json
+import subprocess
 
 import openai
 import pytest
 
 from tests.cluster.models import SMOLLM
 from tests.cluster.node import kubectl
-from tests.cluster.release import GATEWAY, secrets
+from tests.cluster.release import GATEWAY, items, secrets
 from tests.support.llamacpp import convertible_model
-from tests.support.models import write_adapter
+from tests.support.models import write_adapter, write_model
+from tests.support.s3 import ADMIN
 from tests.support.servers import wait_for
 
 BRIEF = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 4}
@@ -78,6 +80,10 @@ def test_models_share_a_pod_live_through_its_loss_and_an_upgrade_and_leave_nothi
     (pod,) = release.model_pods(record)
     assert pod["spec"]["containers"][0]["command"] == ["vllm", "serve"]
     assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    for container in (*pod["spec"]["initContainers"], *pod["spec"]["containers"]):
+        # From its spec, which is all that it gets its variables from.
+        names = [each["secretRef"]["name"] for each in container.get("envFrom", ())]
+        assert ADMIN[1] not in str([container, *(secrets()[name] for name in names)])
     assert "Paris" in capital_of_france(release, record)
 
     record = release.wait_until(
@@ -136,3 +142,13 @@ def test_two_replicas_of_llamacpp_fetch_their_weights_once(release, tmp_path):
     assert release.predict(record["submission_id"]).status_code == 200
     release.tear_down(record)
     release.assert_nothing_is_left()
+
+
+def test_an_uninstall_leaves_no_pod_with_a_gpu(release, tmp_path):
+    """It ends the release, so it has to be the last test that uses it."""
+    release.hub.add("acme/last", write_model(tmp_path / "last"))
+    record = release.deploy("acme/last", engine="transformers", quantization_mode="none")
+    assert ready_pods(release, record)
+    subprocess.run(["helm", "uninstall", "paddock", "--namespace=paddock"], check=True)
+    assert items("pods,deployments", "--selector=paddock/installation") == []
+    assert "paddock-postgresql" in secrets()

@@ -16,6 +16,7 @@ from tests.support.models import write_model
 from tests.support.pod_process import expand
 
 MODE = "serving.kserve.io/deploymentMode"
+NO_ROLE = "eks.amazonaws.com/skip-containers"
 PATCH = """\
 # Café: nodes with H100s
 metadata:
@@ -81,6 +82,7 @@ def test_the_service_follows_the_request_and_the_settings(make_service, monkeypa
     assert manifest["metadata"]["annotations"]["serving.knative.dev/progress-deadline"] == "901s"
     assert manifest["metadata"]["labels"]["networking.kserve.io/visibility"] == "cluster-local"
     assert "envFrom" not in container
+    assert manifest["metadata"]["annotations"][NO_ROLE] == container["name"]
 
 
 def test_streaming_replaces_the_download(make_service, monkeypatch):
@@ -88,6 +90,7 @@ def test_streaming_replaces_the_download(make_service, monkeypatch):
     container = server(manifest := render(make_service()))
     assert "initContainers" not in manifest["spec"]["predictor"]
     assert container["args"][0] == "s3://bucket/artifacts/key/"
+    assert NO_ROLE not in manifest["metadata"]["annotations"]
     assert "--load-format=runai_streamer" in container["args"]
     assert container["envFrom"][0]["secretRef"]["name"] == "paddock-models"
 

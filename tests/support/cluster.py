@@ -39,7 +39,7 @@ _CLUSTER_WIDE = {
 
 def charts_rbac():
     command = [program("helm"), "template", ROOT / "charts" / "paddock", f"-n{NAMESPACE}"]
-    command += ["--set=store.uri=s3://bucket", "--show-only=templates/rbac.yaml"]
+    command += ["--set=store.uri=s3://bucket,newSecrets=true", "--show-only=templates/rbac.yaml"]
     return list(filter(None, yaml.load_all(subprocess.check_output(command), yaml.CSafeLoader)))
 
 
@@ -163,6 +163,11 @@ class ApiServer:
         path.write_text(json.dumps(config))
         # Emptied, or tests that run in a pod would act on that pod's cluster.
         return {"KUBECONFIG": str(path), "KUBERNETES_SERVICE_HOST": ""}
+
+    def helm_options(self):
+        """What has `helm template` read this server, as an admin."""
+        token = self._headers["Authorization"].removeprefix("Bearer ")
+        return ["--dry-run=server", f"--kube-apiserver={self.url}", f"--kube-token={token}"]
 
     def install(self, crd):
         self.apply(yaml.load(crd.read_text(), yaml.CSafeLoader))

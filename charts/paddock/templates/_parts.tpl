@@ -52,10 +52,23 @@ tolerations: {{ toJson . }}
   {{- if .existingClaim }}{{ .existingClaim }}
   {{- else if .accessMode }}paddock-model-cache
   {{- else if $.Values.nodeReader }}
-    {{- if le (len ((lookup "v1" "Node" "" "").items | default list)) 1 }}paddock-model-cache{{ end }}
+    {{- $nodes := (lookup "v1" "Node" "" "").items | default list }}
+    {{- $gpu := get $.Values.settings "PADDOCK_GPU_RESOURCE" | default "nvidia.com/gpu" }}
+    {{- /* A lone node without GPUs is one that an autoscaler will add others to. */}}
+    {{- if and (eq (len $nodes) 1) (dig "status" "capacity" $gpu "" (first $nodes)) }}paddock-model-cache{{ end }}
   {{- end }}
 {{- end }}{{ end }}
 {{- end }}
+
+{{/* Not empty if models' pods have neither keys nor an identity of their own. */}}
+{{- define "paddock.hasSigner" }}
+{{- if not (or .Values.store.reader.accessKeyId .Values.existingSecrets.store .Values.serviceAccounts.models) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if `lookup` works. A cluster answers with a list even where it has no items. */}}
+{{- define "paddock.seesCluster" }}{{ if lookup "v1" "Secret" .Release.Namespace "" }}true{{ end }}{{ end }}
+
+{{- define "paddock.ingressUrl" }}{{ eq .Values.ingress.tls "none" | ternary "http" "https" }}://{{ .Values.ingress.host }}{{ end }}
 
 {{- define "paddock.confined" -}}
 allowPrivilegeEscalation: false
@@ -91,6 +104,9 @@ image: {{ include "paddock.image" (list . "gateway") }}
 envFrom:
   - configMapRef: {name: paddock}
   - secretRef: {name: {{ include "paddock.secret" . }}}
+  {{- range .Values.extraSecrets }}
+  - secretRef: {name: {{ . }}}
+  {{- end }}
 resources: {{ toJson .Values.gateway.resources }}
 securityContext: {{- include "paddock.confined" . | nindent 2 }}
 {{- end }}

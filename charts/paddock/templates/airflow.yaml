@@ -5,6 +5,9 @@ envFrom:
   - secretRef: {name: {{ include "paddock.secret" . }}}
   - secretRef: {name: {{ include "paddock.airflowSecret" . }}}
   - secretRef: {name: paddock-prepare, optional: true}
+  {{- range .Values.extraSecrets }}
+  - secretRef: {name: {{ . }}}
+  {{- end }}
 env:
   {{- $env := dict
     "AIRFLOW__CORE__PARALLELISM" 8

@@ -60,6 +60,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     app.kubernetes.io/name: paddock-gateway
+  annotations: {{ toJson .Values.gateway.serviceAnnotations }}
 spec:
   selector:
     app.kubernetes.io/name: paddock-gateway

@@ -1,4 +1,8 @@
 {{- with .Values.ingress }}{{ if .enabled -}}
+{{- $_ := required "Set ingress.host." .host }}
+{{- if eq (empty .tlsSecret) (eq .tls "secret") }}
+  {{- fail "Tokens pass through the ingress. Set either ingress.tlsSecret, or ingress.tls=external if a load balancer has the certificate, or ingress.tls=none for plain HTTP." }}
+{{- end -}}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
@@ -14,7 +18,7 @@ spec:
     - {hosts: [{{ .host | quote }}], secretName: {{ .tlsSecret }}}
   {{- end }}
   rules:
-    - host: {{ required "Set ingress.host." .host | quote }}
+    - host: {{ .host | quote }}
       http:
         paths:
           - path: /

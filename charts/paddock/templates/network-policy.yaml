@@ -6,6 +6,7 @@
 {{- end }}{{ end }}
 {{- $guarded := dict
   "models" (list (dict "paddock/role" "model") (concat $peers .Values.networkPolicy.modelClients))
+  "signer" (list (dict "app.kubernetes.io/name" "paddock-signer") (list (dict "podSelector" (dict "matchLabels" (dict "paddock/role" "model")))))
   "airflow" (list (dict "app.kubernetes.io/name" "paddock-airflow") $peers)
   "postgresql" (list (dict "app.kubernetes.io/name" "paddock-postgresql") $peers)
 }}

@@ -1,6 +1,6 @@
 {{- /* What is generated is read back from the cluster, so that an upgrade keeps it. */ -}}
 {{- $kept := dict }}
-{{- range list "paddock-postgresql" "paddock-airflow" }}
+{{- range list "paddock-postgresql" "paddock-airflow" "paddock-models" }}
   {{- range $name, $value := (lookup "v1" "Secret" $.Release.Namespace .).data }}
     {{- $_ := set $kept $name (b64dec $value) }}
   {{- end }}
@@ -51,10 +51,28 @@
   {{- $place := dict "AWS_ENDPOINT_URL" .endpoint "AWS_DEFAULT_REGION" .region }}
   {{- $writer := dict "AWS_ACCESS_KEY_ID" .accessKeyId "AWS_SECRET_ACCESS_KEY" .secretAccessKey "AWS_SESSION_TOKEN" .sessionToken }}
   {{- $reader := dict "AWS_ACCESS_KEY_ID" .reader.accessKeyId "AWS_SECRET_ACCESS_KEY" .reader.secretAccessKey }}
+  {{- if and .accessKeyId (eq .accessKeyId .reader.accessKeyId) }}
+    {{- fail "store.reader has the key that writes. Give it one that can only read, or leave it empty." }}
+  {{- end }}
+  {{- if include "paddock.hasSigner" $ }}
+    {{- if and .accessKeyId (has (get $.Values.settings "PADDOCK_VLLM_STREAMING" | toString | lower) (list "true" "1" "yes" "on")) }}
+      {{- fail "With PADDOCK_VLLM_STREAMING, vLLM reads S3 itself. Set store.reader to keys that can only read and list." }}
+    {{- end }}
+    {{- $reader = dict
+      "STORE_SIGNER_URL" (printf "http://signer.%s.svc:8000" $.Release.Namespace)
+      "STORE_SIGNER_TOKEN" ($kept.STORE_SIGNER_TOKEN | default (randAlphaNum 32))
+    }}
+  {{- end }}
   {{- $hub := dict "HF_TOKEN" $.Values.hub.token "HF_ENDPOINT" $.Values.hub.endpoint }}
   {{- $_ := set $secrets "paddock-prepare" (merge (dict) $place $writer $hub) }}
-  {{- $_ = set $secrets "paddock-models" (merge (dict) $place (empty .reader.accessKeyId | ternary $writer $reader)) }}
+  {{- $_ = set $secrets "paddock-models" (merge (dict) $place $reader) }}
 {{- end }}{{ end }}
+
+{{- $bringsBoth := and .Values.existingSecrets.paddock .Values.existingSecrets.airflow }}
+{{- $generates := or .Values.postgresql.enabled (and .Values.airflow.enabled (not $bringsBoth)) (include "paddock.hasSigner" .) }}
+{{- if and $generates (not .Values.newSecrets) (not (include "paddock.seesCluster" .)) }}
+  {{- fail "Helm cannot read the cluster here, so it would make new passwords, and those lock Paddock out of an existing database. Add --dry-run=server, or set existingSecrets, or for a first install set newSecrets=true." }}
+{{- end }}
 
 {{- range $name, $values := $secrets }}
 ---

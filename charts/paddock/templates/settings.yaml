@@ -16,7 +16,7 @@
   {{- $_ = set $settings "PADDOCK_AIRFLOW_USERNAME" .Values.airflow.external.username }}
 {{- end }}
 {{- with .Values.ingress }}{{ if .enabled }}
-  {{- $_ := set $settings "PADDOCK_URL" (printf "%s://%s" (empty .tlsSecret | ternary "http" "https") .host) }}
+  {{- $_ := set $settings "PADDOCK_URL" (include "paddock.ingressUrl" $) }}
 {{- end }}{{ end }}
 {{- with include "paddock.cacheClaim" . }}
   {{- $_ := set $settings "PADDOCK_MODEL_CACHE_CLAIM" . }}

@@ -128,6 +128,20 @@ def evict(uri: _Uri, root: _Root, result_file: _ResultFile = None) -> None:
         cache.evict(root, uri)
 
 
+@cache_app.command()
+def sign(
+    stores: Annotated[list[str], typer.Argument(help="Each s3://bucket/prefix that pods read.")],
+    token: Annotated[str, typer.Option(envvar="STORE_SIGNER_TOKEN", help="What callers show.")],
+    host: Annotated[str, typer.Option(help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="Its port.")] = 8000,
+) -> None:
+    """Give models' pods signed links to read the store with, until SIGTERM."""
+    from paddock.store.signer import Signer
+
+    _end_on_signals(lambda number: 0)
+    Signer((host, port), stores, token).serve_forever()
+
+
 def _end_on_signals(status: Callable[[int], int]) -> None:
     """A container's first process gets no signal that it has no handler for.
 

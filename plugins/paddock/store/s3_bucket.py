@@ -4,10 +4,12 @@ import base64
 import contextlib
 import hashlib
 import logging
+import os
 import random
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 from paddock.errors import PaddockError, PermanentError
 
@@ -51,7 +53,35 @@ def client_config(theirs: Any = None) -> Any:
 def _default_client() -> Any:
     from botocore.session import Session
 
+    if signer := os.environ.get("STORE_SIGNER_URL"):
+        return _keyless_client(signer, os.environ.get("STORE_SIGNER_TOKEN", ""))
     return Session().create_client("s3", config=client_config())
+
+
+def _keyless_client(signer: str, token: str) -> Any:
+    """A client that can only read, by the links that `paddock.store.signer` gives it."""
+    from botocore import UNSIGNED
+    from botocore.awsrequest import AWSRequest
+    from botocore.config import Config
+    from botocore.httpsession import URLLib3Session
+    from botocore.session import Session
+
+    config = Config(signature_version=UNSIGNED, s3={"addressing_style": "path"})
+    client = Session().create_client("s3", config=client_config(config))
+    root = urlsplit(client.meta.endpoint_url).path.rstrip("/")
+    http = URLLib3Session(timeout=10, max_pool_connections=32)
+
+    def use_link(request: Any, **_: object) -> Any:
+        url = signer + urlsplit(request.url).path.removeprefix(root)
+        answer = http.send(AWSRequest("GET", url, {"Authorization": f"Bearer {token}"}).prepare())
+        if answer.status_code != 307:
+            # botocore takes it for the store's answer.
+            return answer
+        request.url = answer.headers["Location"]
+        return None
+
+    client.meta.events.register("before-send.s3.GetObject", use_link)
+    return client
 
 
 def error_code(error: Any) -> str:

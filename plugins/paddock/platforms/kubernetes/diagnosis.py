@@ -127,7 +127,7 @@ def _crash(pod: Json) -> Diagnosis | None:
             return Diagnosis(
                 "starting" if error.is_transient and not loops else "failed",
                 f"{what} failed: {error.detail.rstrip('.')}",
-                f"{error.hint or ''} The pod's S3 keys are in the secret {MODELS_SECRET}.".strip(),
+                f"{error.hint or ''} The pod reads with the secret {MODELS_SECRET}.".strip(),
             )
         code = f"exit code {ended.get('exitCode', 'unknown')}"
         if ended.get("reason") == "StartError":

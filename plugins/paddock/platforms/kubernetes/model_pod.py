@@ -36,11 +36,13 @@ _SPARE_DISK = 2 * 2**30
 
 
 def metadata(service: Service, settings: Settings) -> Json:
+    # EKS gives a service account's role to every container that is not named here.
+    keyless = {} if service.spec.streams_weights else {"eks.amazonaws.com/skip-containers": SERVER}
     return {
         "name": service.name,
         "namespace": settings.namespace,
         "labels": labels(service.installation, service.name, service.attempt, MODEL),
-        "annotations": {"paddock/submission": service.submission_id},
+        "annotations": {"paddock/submission": service.submission_id, **keyless},
     }
 
 
