@@ -75,7 +75,13 @@ def test_messages_become_the_same_prompt_as_a_conversation(gateway, stub):
     assert 2 not in stub.bodies[0]["prompt"]
 
 
-def test_streaming_samples_one_reply_and_ends_with_its_usage(gateway, stub):
+def test_a_stream_sends_the_reply_that_was_picked(gateway, stub):
+    stub.replies, stub.logprobs = [" unlikely", " likely words"], [-3, -1]
+    chunks = ask(gateway, gateway.deployed(stub.url, generation_params={"best_of": 2}), stream=True)
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "likely words"
+
+
+def test_a_single_reply_is_streamed_as_it_comes_and_ends_with_its_usage(gateway, stub):
     name = gateway.deployed(stub.url)
     *chunks, last = ask(gateway, name, stream=True, stream_options={"include_usage": True})
     deltas = [chunk.choices[0].delta for chunk in chunks]
@@ -122,6 +128,7 @@ def test_the_champion_is_the_best_that_is_eligible_tested_and_safe(start_gateway
     ineligible = gateway.deployed(stub.url, generation_params={"best_of": 9})
     with pytest.raises(openai.InternalServerError, match="no champion yet"):
         ask(gateway, "champion")
+    assert "champion" not in [model.id for model in client_of(gateway).models.list()]
     order = [untested, ineligible, unsafe, unscored, champion, second, last]
     ladder(gateway, *order)
     for name in set(order) - {unscored}:

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from tokenizers import Tokenizer
@@ -37,9 +38,9 @@ def test_a_field_is_honoured_or_named(gateway, stub):
     fields = {"top_k": 3, "min_p": 0.1, "ignore_eos": True, "repetition_penalty": 1.1}
     name = gateway.deployed(stub.url)
     for stream in (False, True):
-        answer = chat(gateway, name, **fields, stream=stream, tools=TOOLS, **{"störe\n": True})
+        answer = chat(gateway, name, **fields, stream=stream, **{"störe\n": True})
         assert stub.bodies[-1].items() >= fields.items()
-        assert answer.headers["paddock-ignored"] == "tools, st%C3%B6re%0A"
+        assert answer.headers["paddock-ignored"] == "st%C3%B6re%0A"
         assert (answer.headers["paddock-max-tokens"], answer.headers.get("paddock-input-cut")) == (
             "1024",
             None,
@@ -48,11 +49,47 @@ def test_a_field_is_honoured_or_named(gateway, stub):
     assert stub.bodies[-1]["temperature"] == 0
 
 
-def test_cut_input_is_said_and_usage_counts_the_reply_that_is_returned(gateway, stub):
+@pytest.mark.parametrize("stream", [False, True])
+def test_input_that_does_not_fit_is_refused_unless_a_cut_is_asked_for(gateway, stub, stream):
+    name = gateway.deployed(stub.url, generation_params={"max_input_tokens": 99})
+    text = "long " * 3000
+    bodies = {
+        "chat/completions": {"messages": [{"role": "user", "content": text}, *HI]},
+        "completions": {"prompt": text},
+    }
+    for route, body in bodies.items():
+        post = partial(gateway.client().post, f"/v1/{route}")
+        body |= {"model": name, "stream": stream}
+        refusal = post(json=body)
+        assert refusal.status_code == 400
+        assert refusal.json()["error"]["code"] == "context_length_exceeded"
+        for asked, kept in ((20, 20), (-1, 99)):
+            answer = post(json=body | {"truncate_prompt_tokens": asked})
+            assert answer.headers["paddock-input-cut"] == "true"
+            assert len(stub.bodies[-1]["prompt"]) == kept
+
+
+@pytest.mark.parametrize("formatter", ["auto", "plain"])
+def test_tools_that_the_model_cannot_take_are_refused(gateway, stub, formatter):
+    name = gateway.deployed(stub.url, formatter=formatter)
+    refusal = chat(gateway, name, tools=TOOLS)
+    assert (refusal.status_code, refusal.json()["error"]["param"]) == (400, "tools")
+    assert chat(gateway, name, tools=TOOLS, tool_choice="none").is_success
+
+
+def test_a_reply_goes_on_from_the_final_message(gateway, stub):
+    name, stub.replies = gateway.deployed(stub.url), [" there"]
+    begun = [*HI, {"role": "assistant", "content": "Hello"}]
+    answer = chat(gateway, name, begun, continue_final_message=True, add_generation_prompt=False)
+    assert seen(gateway, stub).endswith("assistant\nHello")
+    assert answer.json()["choices"][0]["message"]["content"] == " there"
+    assert "paddock-ignored" not in answer.headers
+    assert chat(gateway, name, continue_final_message=True).status_code == 400
+
+
+def test_usage_counts_the_reply_that_is_returned(gateway, stub):
     name, stub.replies = gateway.deployed(stub.url, generation_params={"best_of": 8}), ["Four"]
-    answer = chat(gateway, name, [{"role": "user", "content": "long " * 2000}])
-    assert answer.headers["paddock-input-cut"] == "true"
-    usage = answer.json()["usage"]
+    usage = chat(gateway, name).json()["usage"]
     assert usage["completion_tokens"] == len("Four") + 1 < usage["sampled_tokens"]
 
 

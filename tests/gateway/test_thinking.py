@@ -50,14 +50,15 @@ def test_callers_get_the_answer_and_stop_words_apply_to_it_alone(
 
 
 @pytest.mark.parametrize(("formatter", "written"), [("plain", "<think>Hm"), (OPENED, "Hm")])
-def test_thinking_that_the_token_limit_cuts_off_is_an_empty_reply(
-    gateway, stub, formatter, written
-):
+def test_thinking_that_the_token_limit_cuts_off_is_reported(gateway, stub, formatter, written):
     stub.replies, stub.finish_reason = [written], "length"
     name = gateway.deployed(stub.url, formatter=formatter)
     assert predicted(gateway, name) == ""
     assert chatted(gateway, name, False) == chatted(gateway, name, True) == ("", "length")
     assert len(stub.bodies) == 3
+    body = {"model": name, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    for path, sent in ((f"/models/{name}/predict", HI), ("/v1/chat/completions", body)):
+        assert gateway.client().post(path, json=sent).headers["paddock-cut-in-thinking"] == "true"
 
 
 def test_neither_voters_nor_a_reward_model_see_thinking(start_gateway, stub, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 from tokenizers import AddedToken, Tokenizer, models, normalizers
 
 from paddock.errors import PermanentError
+from paddock.gateway.api.v1.chat_protocol import ChatRequest
 from paddock.prompts.conversation import Conversation
 from tests.support.models import CHAT_TEMPLATE, write_json, write_tokenizer
 from tests.support.prompts import formatter, saying, tokenizer_with
@@ -183,10 +184,60 @@ def test_names_reach_a_model_that_has_a_chat_template(tmp_path, style, fields, s
     assert prompt.ids.count(2) == 2
 
 
-def test_names_give_way_to_the_newest_message(tmp_path):
-    cut = formatter(write_tokenizer(tmp_path), "auto", 24)
-    named = cut.format(saying("Hi", bot_name="K" * 200))
-    assert (named.ids, named.was_cut) == (cut.format(saying("Hi")).ids, True)
+@pytest.mark.parametrize(
+    ("template", "words", "tokens"),
+    [
+        (CHAT_TEMPLATE, [], ["<|im_end|>"]),
+        (each_message("{{ m.content }} <|eot|>"), [], ["<|eot|>"]),
+        ("{% for m in messages %}<|eot|>{{ m.content }}{% endfor %}", [], ["<|eot|>"]),
+        ("{% for m in messages %}{{ m.content }}<|done|>{% endfor %}", ["<|done|>"], []),
+        ("{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}", [], []),
+    ],
+)
+def test_a_reply_stops_where_the_template_ends_a_turn(tmp_path, template, words, tokens):
+    made = formatter(tokenizer_with(tmp_path, template, special=["<|eot|>"]), "auto")
+    ids = [made.tokenizer.control_ids[token] for token in tokens]
+    assert (made.stops().words, made.stops().token_ids) == (words, ids)
+
+
+FOR_TOOLS = (
+    "{% for tool in tools %}{{ tool | tojson }}{{ tool.function }}{% endfor %}"
+    "{% for m in messages %}<|im_start|>{{ '-' if m.content is none else m.content | trim }}"
+    "{% for call in m.tool_calls %}{% for name, value in call.function.arguments.items() %}"
+    "{{ name }}={{ value }}{% endfor %}{% endfor %}<|im_end|>{% endfor %}"
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_inline", [False, True])
+@pytest.mark.parametrize("has_tools", [False, True])
+@pytest.mark.parametrize("continues", [False, True])
+def test_tools_and_an_unfinished_reply_are_rendered_as_by_transformers(
+    tmp_path, is_inline, has_tools, continues
+):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(write_tokenizer(tmp_path / "plain"))
+    tokenizer.chat_template = {"default": CHAT_TEMPLATE, "tool_use": FOR_TOOLS}
+    tokenizer.save_pretrained(tmp_path, save_jinja_files=not is_inline)
+    function = {"description": "If a < b", "name": "f", "strict": None, "parameters": {}}
+    tools = [{"function": function, "type": "function"}] if has_tools else None
+
+    def messages(arguments):
+        calls = [{"id": "1", "type": "function", "function": {"name": "f", "arguments": arguments}}]
+        used = [
+            {"role": "assistant", "content": None, "tool_calls": calls},
+            {"role": "tool", "content": "Rain", "tool_call_id": "1"},
+        ]
+        begun = [{"role": "assistant", "content": "It is "}]
+        return [{"role": "user", "content": "Hi"}, *used * has_tools, *begun * continues]
+
+    options = {"continue_final_message": continues, "add_generation_prompt": not continues}
+    body = {"model": "m", "messages": messages('{"z": 1, "a": "é"}'), "tools": tools, **options}
+    expected = tokenizer.apply_chat_template(messages({"z": 1, "a": "é"}), tools=tools, **options)
+    assert (
+        formatter(tmp_path, "auto").format(ChatRequest.read(body)[1]).ids == expected["input_ids"]
+    )
 
 
 @pytest.mark.parametrize(

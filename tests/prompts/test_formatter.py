@@ -7,8 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from paddock.errors import InputError, PermanentError
-from paddock.prompts.conversation import Conversation
+from paddock.errors import PermanentError
+from paddock.prompts.chat import Chat, ChatMessage
+from paddock.prompts.conversation import Conversation, CuttableConversation
+from paddock.prompts.formatter import ContextLengthError
 from paddock.prompts.sandbox import SandboxedTemplate
 from paddock.prompts.tokenizer import ChatTokenizer
 from tests.support.models import CHAT_TEMPLATE, write_tokenizer
@@ -122,22 +124,36 @@ def test_the_oldest_history_goes_first(folder, by_message, history):
 
 def test_a_long_memory_is_cut_to_half_the_budget_or_to_what_the_history_leaves(folder):
     cut = formatter(folder, {"memory_template": "{memory}", "prompt_template": ""}, 100)
-    assert cut.format(saying("x" * 500, memory="m" * 500)).text.count("m") == 46
+    assert cut.format(saying("x" * 500, "x", memory="m" * 500)).text.count("m") == 46
     assert cut.format(saying("x" * 9, memory="m" * 500)).text.count("m") == 80
-    assert cut.format(saying("x" * 500, memory="m" * 50)).text.count("m") == 50
+    assert cut.format(saying("x" * 500, "x", memory="m" * 50)).text.count("m") == 50
+    assert cut.format(saying("x" * 80, memory="m" * 500)).text.count("m") == 9
 
 
-@pytest.mark.parametrize("by_message", [False, True])
-def test_the_end_of_an_overlong_newest_message_stays(folder, by_message):
-    cut = formatter(folder, {"truncate_by_message": by_message}, 80)
-    prompt = cut.format(saying("old", "x" * 9000 + " the end"))
-    assert prompt.text.endswith("x the end\nBot:")
-    assert len(prompt.ids) == 80
+@pytest.mark.parametrize("style", ["auto", "plain", {"truncate_by_message": True}])
+@pytest.mark.parametrize("length", [100, 9000])
+def test_a_last_message_that_does_not_fit_is_refused(folder, style, length):
+    with pytest.raises(ContextLengthError, match="80 tokens"):
+        formatter(folder, style, 80).format(saying("old", "x" * length))
 
 
-def test_a_budget_too_small_for_the_templates_is_refused(folder):
-    with pytest.raises(InputError, match="max_input_tokens"):
-        formatter(folder, budget=10).format(STORY)
+def test_a_chat_template_drops_whole_old_turns_and_none_of_the_system_message(folder):
+    cut = formatter(folder, "auto", 150)
+    prompt = cut.format(saying("x" * 50, "Why?", memory="z" * 100))
+    assert (prompt.text.count("x"), prompt.text.count("z"), prompt.was_cut) == (0, 100, True)
+    with pytest.raises(ContextLengthError):
+        cut.format(saying("Why?", memory="z" * 150))
+
+
+def test_a_tools_result_is_dropped_with_its_call(tmp_path):
+    folder = write_tokenizer(tmp_path, "{{ tools or '' }}" + CHAT_TEMPLATE)
+    call = {"role": "assistant", "content": "x" * 99, "tool_calls": [{"function": {"name": "f"}}]}
+    messages = [call, {"role": "tool", "content": "Rain"}, {"role": "user", "content": "So?"}]
+    chats = [Chat.of([ChatMessage(**each) for each in messages[:n]]) for n in (3, 2)]
+    cut = formatter(folder, "auto", 80)
+    assert cut.format(chats[0]).text == cut.format(saying("So?")).text
+    with pytest.raises(ContextLengthError):
+        cut.format(chats[1])
 
 
 def test_truncation_encodes_no_more_text_for_a_longer_history(folder, monkeypatch):
@@ -164,15 +180,14 @@ TEXT = st.lists(
     st.integers(80, 400),
     st.sampled_from(["auto", "plain", {"truncate_by_message": True}]),
 )
-def test_any_prompt_fits_keeps_its_end_and_holds_only_the_templates_control_tokens(
+def test_any_check_prompt_fits_keeps_its_end_and_holds_only_the_templates_control_tokens(
     folder, messages, memory, budget, style
 ):
-    prompt = formatter(folder, style, budget).format(
-        saying(*messages[:-1], messages[-1] + "!", memory=memory)
-    )
+    said = saying(*messages[:-1], messages[-1] + "!", memory=memory)
+    prompt = formatter(folder, style, budget).format(CuttableConversation(**dict(said)))
     assert len(prompt.ids) <= budget
     assert prompt.text.endswith(("!\nBot:", "!<|im_end|>\n<|im_start|>assistant\n"))
-    assert prompt.ids.count(END) == max(prompt.ids.count(START) - 1, 0)
+    assert prompt.ids.count(END) <= prompt.ids.count(START)
     decoder = Tokenizer.from_file(str(folder / "tokenizer.json"))
     assert decoder.decode(prompt.ids, skip_special_tokens=False) == prompt.text
 

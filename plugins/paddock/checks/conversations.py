@@ -2,7 +2,7 @@
 
 import random
 
-from paddock.prompts.conversation import Conversation, Message
+from paddock.prompts.conversation import Conversation, CuttableConversation, Message
 
 _SCENES = [
     (
@@ -68,7 +68,9 @@ def sample_conversation(rng: random.Random, tokens: int) -> Conversation:
         history.append(Message(sender="user", message=rng.choice(_QUESTIONS)))
         history.append(Message(sender="bot", message=rng.choice(_ANSWERS)))
     history.append(Message(sender="user", message=rng.choice(_QUESTIONS)))
-    return Conversation(memory=memory, prompt=prompt, bot_name=bot_name, chat_history=history)
+    return CuttableConversation(
+        memory=memory, prompt=prompt, bot_name=bot_name, chat_history=history
+    )
 
 
 def varied_conversations(count: int, max_tokens: int) -> list[Conversation]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paddock.errors import InputError
-from paddock.prompts.conversation import Conversation
+from paddock.prompts.conversation import CuttableConversation
 from paddock.submission.documents import read_documents
 from paddock.submission.schema import FieldError
 
@@ -17,7 +17,7 @@ _VERSION = "v1"
 BUILT_IN = Path(__file__).parent / "data" / f"conversations-{_VERSION}.jsonl"
 
 
-class Case(Conversation):
+class Case(CuttableConversation):
     id: str = ""
     category: str = "uncategorized"
 

@@ -26,7 +26,9 @@ class ToolCall(BaseModel):
         """Templates write the arguments as JSON themselves."""
         arguments: Any = self.function.arguments
         with contextlib.suppress(ValueError, RecursionError):
-            arguments = json.loads(json.dumps(json.loads(arguments), ensure_ascii=False).encode())
+            arguments = json.loads(
+                json.dumps(json.loads(arguments or "{}"), ensure_ascii=False).encode()
+            )
         return self.model_dump() | {
             "function": {"name": self.function.name, "arguments": arguments}
         }
@@ -34,7 +36,7 @@ class ToolCall(BaseModel):
 
 class ChatMessage(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str = ""
+    content: str | None = ""
     name: Name | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
@@ -43,22 +45,24 @@ class ChatMessage(BaseModel):
     @classmethod
     def _join_parts(cls, content: object) -> object:
         if not isinstance(content, list):
-            return "" if content is None else content
+            return content
         if not all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
             raise ValueError("only text is supported")
         return "\n".join(part["text"] for part in content)
 
     def as_turn(self) -> Message:
         # No bot's name is empty, so that sender can never be taken for the bot's.
-        said = {"sender": "bot" if self.role == "assistant" else "", "message": self.content}
+        said = {"sender": "bot" if self.role == "assistant" else "", "message": self.content or ""}
         if self.role in _SYSTEM:
             return Turn(**said, role="system")
         if self.role == "tool":
             more = self.model_dump(include={"name", "tool_call_id"}, exclude_none=True)
             return Turn(**said, role="tool", more=more)
         if self.role == "assistant" and self.tool_calls:
-            calls = [call.for_template() for call in self.tool_calls]
-            return Turn(**said, role="assistant", more={"tool_calls": calls})
+            more = {"tool_calls": [call.for_template() for call in self.tool_calls]}
+            # Templates tell a call without words by its null content.
+            more |= {"content": None} if self.content is None else {}
+            return Turn(**said, role="assistant", more=more)
         return Message(**said)
 
 
@@ -67,18 +71,24 @@ class Chat(Conversation):
 
     tools: list[Json] = Field(default_factory=list)
     must_call: bool = False
+    # If it is too long it is refused, and no turn is dropped.
+    must_fit: bool = False
+    # Keep only the prompt's last so many tokens. -1 is as many as the model takes.
+    last_tokens: int | None = None
+    # The reply goes on from the last message, which is the bot's.
+    continues: bool = False
 
     @classmethod
-    def of(cls, messages: list[ChatMessage], **tools: Any) -> Self:
+    def of(cls, messages: list[ChatMessage], **options: Any) -> Self:
         names = {each.role: each.name for each in messages if each.name}
         start = next((n for n, m in enumerate(messages) if m.role not in _SYSTEM), len(messages))
         return cls.parse(
             {
-                "memory": "\n\n".join(each.content for each in messages[:start]),
+                "memory": "\n\n".join(each.content or "" for each in messages[:start]),
                 "bot_name": names.get("assistant"),
                 "user_name": names.get("user"),
                 "chat_history": [each.as_turn() for each in messages[start:]],
-                **tools,
+                **options,
             }
         )
 

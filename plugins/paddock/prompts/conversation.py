@@ -83,3 +83,7 @@ class Conversation(Document):
             return self
         memory = "\n\n".join(filter(None, (" ".join(lines), self.memory)))
         return self.model_copy(update={"memory": memory})
+
+
+class CuttableConversation(Conversation):
+    """One of Paddock's own, for a check or a calibration. Any part may be cut to make it fit."""

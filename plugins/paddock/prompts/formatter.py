@@ -1,15 +1,14 @@
 """Turn a conversation into the token ids that a model sees, within the input budget."""
 
-import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import dropwhile
 from typing import TypeVar
 
 from paddock.prompts.chat import Chat
-from paddock.prompts.conversation import Conversation, Message
+from paddock.prompts.conversation import Conversation, CuttableConversation, Message
 from paddock.prompts.layouts import (
     CHATML,
-    CHATML_END,
     ChatTemplateLayout,
     PromptLayout,
     TranscriptLayout,
@@ -23,7 +22,19 @@ from paddock.submission.templates import Templates
 
 # Text past this many characters for each token of the budget cannot fit, so it is never encoded.
 _MAX_CHARACTERS_PER_TOKEN = 32
+# Marks the end of a message that the reply goes on from. Its space shows if a template trims.
+_CONTINUE_HERE = "\u2e3b\u2042 "
 T = TypeVar("T")
+
+
+class ContextLengthError(FieldError):
+    """The input is longer than the model takes."""
+
+    def __init__(self, field: str, limit: int) -> None:
+        super().__init__(
+            {field: f"too long for this model, whose prompt may have {limit:,} tokens"},
+            "Shorten it, or resubmit the model with a higher max_input_tokens.",
+        )
 
 
 @dataclass(frozen=True)
@@ -53,30 +64,40 @@ class Formatter:
         self._reach = self._budget * _MAX_CHARACTERS_PER_TOKEN
         self._layout: PromptLayout
         self._stopping_words = request.generation_params.stopping_words
-        self._turn_ends: list[str] = []
         if request.formatter == "chatml":
             self._layout = ChatTemplateLayout(CHATML, tokenizer, add_start=True)
-            self._turn_ends = [CHATML_END]
         elif request.formatter == "auto" and tokenizer.chat_template:
-            self._layout = ChatTemplateLayout(tokenizer.chat_template, tokenizer, add_start=False)
+            self._layout = ChatTemplateLayout(
+                tokenizer.chat_template,
+                tokenizer,
+                add_start=False,
+                tool_source=tokenizer.tool_template,
+            )
         elif isinstance(request.formatter, Templates):
             self._layout = TranscriptLayout(request.formatter, tokenizer)
         else:
             self._layout = TranscriptLayout(Templates(), tokenizer)
             if request.formatter == "auto":
                 self._stopping_words = self._stopping_words or ["\n"]
-        pair = [Message(sender="user", message="a"), Message(sender="bot", message="a")]
-        one, two = (self._count(Conversation(chat_history=pair * n)) for n in (1, 2))
-        self._message_overhead = max((two - one) // 2 - 1, 1)
         asked = Message(sender="user", message="\u2042")
         trial = tokenizer.spell(self._layout.render(Conversation(chat_history=[asked])))
         self.thinking = ThinkingMarks.of(tokenizer, trial)
         self._usually_awaited = self.thinking.left_open(trial.rpartition(asked.message)[2])
+        pair = [Message(sender="user", message="a"), Message(sender="bot", message="a")]
+        one, two = (self._count(Conversation(chat_history=pair * n)) for n in (1, 2))
+        self._message_overhead = max((two - one) // 2 - 1, 1)
+        layout = self._layout
+        self.turn_end = (
+            layout.turn_end(self.thinking) if isinstance(layout, ChatTemplateLayout) else None
+        )
 
-    def stops(self, extra: list[str] | None = None) -> Stops:
-        """Engines drop control tokens from the text, so those must stop by their id."""
-        words = dict.fromkeys([*self._stopping_words, *self._turn_ends, *(extra or [])])
-        control = self.tokenizer.control_ids
+    def stops(
+        self, extra: Sequence[str] = (), *, own_words: bool = True, at_turn_end: bool = True
+    ) -> Stops:
+        """What ends a reply. Engines drop control tokens from the text, so those stop by id."""
+        own = self._stopping_words if own_words else []
+        turn_end = [self.turn_end] if at_turn_end and self.turn_end else []
+        words, control = dict.fromkeys([*own, *turn_end, *extra]), self.tokenizer.control_ids
         return Stops(
             [word for word in words if word not in control],
             [control[word] for word in words if word in control],
@@ -84,57 +105,92 @@ class Formatter:
         )
 
     def format(self, conversation: Conversation) -> Prompt:
+        """The prompt. Raises `ContextLengthError` if what may not be dropped does not fit."""
         if not (isinstance(conversation, Chat) and (conversation.tools or conversation.roles)):
             return self._fit(conversation)
-        layout, tools = self._layout, json.dumps(conversation.tools)
-        # Tools that are merely offered must not push the conversation out.
-        has_room = (
-            len(tools) <= self._reach and 2 * len(self.tokenizer.encode(tools)) <= self._budget
-        )
-        chat = conversation if layout.keeps_late_system else conversation.with_system_first()
-        if not (layout.takes_tools and (has_room or chat.must_call)):
-            chat = chat.with_tools_as_text()
-        try:
-            prompt = self._fit(chat)
-        except TemplateRefusedError:
-            prompt = self._fit(chat := chat.with_system_first().with_tools_as_text())
-        ignored = {
-            "tools": conversation.tools and not (chat.tools or chat.must_call),
-            "system_position": "system" in conversation.roles - chat.roles,
-        }
-        return replace(prompt, ignored=tuple(name for name, is_so in ignored.items() if is_so))
+        # From the least change to the most. As text, only tools that must be called are shown.
+        forms = [conversation] if self._layout.keeps_late_system else []
+        forms.append(conversation.with_system_first())
+        as_text = [form.with_tools_as_text() for form in forms]
+        may_be_text = conversation.must_call or not conversation.tools
+        forms = (forms if self._layout.takes_tools else []) + (as_text if may_be_text else [])
+        reason = "the model's chat template has no place for tools"
+        for chat in forms:
+            try:
+                prompt = self._fit(chat)
+            except TemplateRefusedError as error:
+                if chat is as_text[-1]:
+                    raise
+                reason = error.message
+                continue
+            has_moved = "system" in conversation.roles - chat.roles
+            return replace(prompt, ignored=("system_position",) if has_moved else ())
+        raise FieldError({"tools": reason}, "Leave `tools` out, or ask another model.")
 
     def _fit(self, conversation: Conversation) -> Prompt:
-        if isinstance(self._layout, ChatTemplateLayout):
-            conversation = conversation.introduced()
+        is_transcript = isinstance(self._layout, TranscriptLayout)
+        conversation = conversation if is_transcript else conversation.introduced()
         conversation = conversation.after(self._system_prompt)
+        history = conversation.chat_history
         size = len(conversation.memory) + len(conversation.prompt)
-        size += sum(len(message.message) + 4 for message in conversation.chat_history)
+        size += sum(len(message.message) + 4 for message in history)
+        if isinstance(conversation, Chat) and (wanted := conversation.last_tokens):
+            return self._last_tokens(conversation, self._budget if wanted < 0 else wanted)
+        if isinstance(conversation, Chat) and conversation.must_fit:
+            if size > self._reach or not (prompt := self._try(conversation)):
+                raise ContextLengthError("messages", self._budget)
+            return prompt
         is_short = size <= 5 * self._budget
         if is_short and (prompt := self._try(conversation)):
             return prompt
-        costs = self._message_costs(conversation.chat_history)
-        prompt = self._fit_history(self._fit_head(conversation, costs), costs)
-        # The newest message matters more than the persona, so that goes as a last resort.
-        prompt = prompt or self._fit_history(_replace(conversation, memory="", prompt=""), costs)
+        costs, is_cuttable = (
+            self._message_costs(history),
+            isinstance(conversation, CuttableConversation),
+        )
+        cuts_head = is_transcript or is_cuttable
+        kept = self._fit_head(conversation, costs, self._budget // 2) if cuts_head else conversation
+        prompt = self._fit_history(kept, costs)
+        if prompt is None and cuts_head:
+            # The last message matters more than the persona, which gets what that leaves.
+            kept = self._fit_head(_replace(conversation, chat_history=history[-1:]), costs, 0)
+            prompt = self._try(kept)
         if prompt is None:
-            reason = f"{self._budget} tokens do not hold the formatter's templates and one message"
-            raise FieldError({"generation_params.max_input_tokens": reason}, "Raise it.")
+            if not is_cuttable:
+                raise ContextLengthError("the memory and the last message", self._budget)
+            return self._last_tokens(kept, self._budget)
         # Some long texts take so few tokens that all has been kept.
         is_whole = not is_short and size <= 2 * len(prompt.text) and self._try(conversation)
         return replace(prompt, was_cut=not is_whole)
 
+    def _whole(self, conversation: Conversation) -> Prompt:
+        if isinstance(conversation, Chat) and conversation.continues:
+            *before, last = conversation.chat_history
+            open_ended = Message(sender=last.sender, message=last.message + _CONTINUE_HERE)
+            marked = self._layout.render(_replace(conversation, chat_history=[*before, open_ended]))
+            marked, found, rest = marked.rpartition(_CONTINUE_HERE.strip())
+            if not found:
+                raise FieldError({"continue_final_message": "the chat template drops that message"})
+            marked = marked if rest.startswith(" ") else marked.rstrip()
+            text, awaited = self.tokenizer.spell(marked), self.thinking.left_open(last.message)
+        else:
+            text = self.tokenizer.spell(marked := self._layout.render(conversation))
+            awaited = self.thinking.awaited_after(text, self._usually_awaited)
+        return Prompt(
+            text, self.tokenizer.encode(marked, add_start=self._layout.add_start), awaited
+        )
+
     def _count(self, conversation: Conversation) -> int:
-        marked = self._layout.render(conversation)
-        return len(self.tokenizer.encode(marked, add_start=self._layout.add_start))
+        return len(self._whole(conversation).ids)
 
     def _try(self, conversation: Conversation) -> Prompt | None:
-        marked = self._layout.render(conversation)
-        ids = self.tokenizer.encode(marked, add_start=self._layout.add_start)
-        if len(ids) > self._budget:
-            return None
-        text = self.tokenizer.spell(marked)
-        return Prompt(text, ids, self.thinking.awaited_after(text, self._usually_awaited))
+        prompt = self._whole(conversation)
+        return prompt if len(prompt.ids) <= self._budget else None
+
+    def _last_tokens(self, conversation: Conversation, count: int) -> Prompt:
+        whole = self._whole(conversation)
+        if (ids := whole.ids[-min(count, self._budget) :]) == whole.ids:
+            return whole
+        return replace(whole, text=self.tokenizer.decode(ids), ids=ids, was_cut=True)
 
     def _message_costs(self, history: list[Message]) -> list[int]:
         """Estimated tokens of the newest 0, 1, 2... messages, as far as twice the budget."""
@@ -146,11 +202,11 @@ class Formatter:
             costs.append(costs[-1] + len(tokens) + self._message_overhead)
         return costs
 
-    def _fit_head(self, conversation: Conversation, costs: list[int]) -> Conversation:
-        """Cut the ends of memory and prompt to half the budget, or to what the history leaves."""
+    def _fit_head(self, conversation: Conversation, costs: list[int], share: int) -> Conversation:
+        """Cut the ends of memory and prompt to `share` tokens, or to what the history leaves."""
         texts = [conversation.memory[: self._reach], conversation.prompt[: self._reach]]
         starts = [self.tokenizer.token_starts(text) for text in texts]
-        longest, half = max(map(len, starts)), self._budget // 2
+        longest = max(map(len, starts))
 
         def cut(tokens: int) -> Conversation:
             memory, prompt = (
@@ -159,32 +215,39 @@ class Formatter:
             )
             return _replace(conversation, memory=memory, prompt=prompt)
 
-        if sum(map(len, starts)) <= half:
+        if sum(map(len, starts)) <= share:
             return cut(longest)
 
-        def within_half(tokens: int) -> Conversation | None:
+        def within_share(tokens: int) -> Conversation | None:
             head = cut(tokens)
-            return head if self._count(_replace(head, chat_history=[])) <= half else None
+            return head if self._count(_replace(head, chat_history=[])) <= share else None
 
         def with_history(tokens: int) -> Conversation | None:
             return cut(tokens) if self._try(cut(tokens)) else None
 
-        tokens, head = _largest(within_half, half // 2, longest)
+        tokens, head = _largest(within_share, share // 2, longest)
         if len(costs) > len(conversation.chat_history) and with_history(tokens):
             _, head = _largest(with_history, tokens, longest)
         return head or cut(0)
 
     def _fit_history(self, conversation: Conversation, costs: list[int]) -> Prompt | None:
+        """The prompt with the newest messages that fit. None if the last one does not."""
         history = conversation.chat_history
 
+        def is_result(message: Message) -> bool:
+            return conversation.role_of(message) == "tool"
+
         def newest(count: int, *before: Message) -> Prompt | None:
-            kept = [*before, *history[len(history) - count :]]
+            # A tool's result goes with its call.
+            kept = [*before, *dropwhile(is_result, history[len(history) - count :])]
             return self._try(_replace(conversation, chat_history=kept))
 
         room = self._budget - self._count(_replace(conversation, chat_history=[]))
         guess = sum(cost <= room for cost in costs) - 1
         count, whole = _largest(newest, guess, len(costs) - 1)
-        if whole is None or count == len(history) or (count and self._layout.by_message):
+        if history and all(map(is_result, history[len(history) - count :])):
+            return None
+        if whole is None or count == len(history) or self._layout.by_message:
             return whole
 
         oldest = history[-count - 1]
@@ -197,8 +260,7 @@ class Formatter:
             return newest(count, Message(sender=oldest.sender, message=text[starts[-tokens] :]))
 
         guess = self._budget - len(whole.ids) - self._message_overhead
-        tokens, prompt = _largest(with_tail, guess, len(starts))
-        return prompt if count or tokens else None
+        return _largest(with_tail, guess, len(starts))[1]
 
 
 def _replace(conversation: Conversation, **changes: object) -> Conversation:

@@ -1,24 +1,27 @@
 """Lay a whole conversation out as marked text, by a formatter object or by a chat template."""
 
 import contextlib
+import re
+from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 from typing import Any, Protocol
 
 from paddock.prompts.chat import Chat, Json
 from paddock.prompts.conversation import Conversation, Turn
 from paddock.prompts.sandbox import SandboxedTemplate, TemplateRefusedError
-from paddock.prompts.thinking import holds_tag, switches_off
+from paddock.prompts.thinking import ThinkingMarks, holds_tag, switches_off
 from paddock.prompts.tokenizer import ChatTokenizer
 from paddock.prompts.turns import SHAPES, Turns, TurnShape, as_parts
 from paddock.submission.templates import Piece, Templates, split_template
 
-CHATML_END = "<|im_end|>"
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{{ '<|im_start|>assistant\\n' }}"
 )
 # Contents for trial conversations, which no template writes by itself.
 _PROBES = {"system": "\u2042", "user": "\u2051", "assistant": "\u2055"}
+# An end of turn that the tokenizer has no token for.
+_TAG = re.compile(r"^(?:<\|\w+\|>|</s>|<end_of_turn>)")
 
 
 class PromptLayout(Protocol):
@@ -66,16 +69,23 @@ class TranscriptLayout:
 
 
 class ChatTemplateLayout:
-    by_message = False
+    by_message = True
 
     def __init__(
-        self, source: str, tokenizer: ChatTokenizer, *, add_start: bool, is_open: bool = True
+        self,
+        source: str,
+        tokenizer: ChatTokenizer,
+        *,
+        add_start: bool,
+        is_open: bool = True,
+        tool_source: str | None = None,
     ) -> None:
         """`is_open` ends the text with the start of the bot's next turn."""
         self.add_start, self._tokenizer = add_start, tokenizer
         # The template may find old thinking in a message, to strip it, and no other markup.
         respell = lru_cache(64)(lambda word: tokenizer.shield(word) if holds_tag(word) else word)
         self._template = SandboxedTemplate(source, respell)
+        self._for_tools = SandboxedTemplate(tool_source, respell) if tool_source else self._template
         self._variables = {
             "add_generation_prompt": is_open,
             "tools": None,
@@ -94,7 +104,14 @@ class ChatTemplateLayout:
             turns.append(turn | self._shielded(message.more) if isinstance(message, Turn) else turn)
         if isinstance(conversation, Chat) and (conversation.tools or conversation.roles):
             tools = self._shielded(conversation.tools)
-            return self._tokenizer.mark(self._as_they_are(turns, tools))
+            try:
+                text = self._as_they_are(turns, tools)
+            except TemplateRefusedError:
+                # Some templates cannot take the null content of a call.
+                text = self._as_they_are(
+                    [t | {"content": t["content"] or ""} for t in turns], tools
+                )
+            return self._tokenizer.mark(self._tokenizer.unescape(text))
         # Whether a template keeps the system message depends on who speaks first and last.
         ends = [turn["role"] for turn in (*turns[1:2], *turns[2:][-1:])]
         shapes = self._shapes_for(*ends) if system else SHAPES
@@ -109,9 +126,31 @@ class ChatTemplateLayout:
 
     def _as_they_are(self, turns: Turns, tools: list[Json]) -> str:
         messages = as_parts(turns) if self._wants_parts else turns
-        return self._template.render(
-            messages=messages, **self._variables | {"tools": tools or None}
-        )
+        template = self._for_tools if tools else self._template
+        return template.render(messages=messages, **self._variables | {"tools": tools or None})
+
+    def turn_end(self, thinking: ThinkingMarks) -> str | None:
+        """The token or tag with which the template ends the bot's turn."""
+        # Some templates write nothing after a last reply, and only open the next turn.
+        for roles in (("user", "assistant"), ("user", "assistant", "user")):
+            turns = [{"role": role, "content": _PROBES[role]} for role in roles]
+            messages = as_parts(turns) if self._wants_parts else turns
+            with contextlib.suppress(TemplateRefusedError):
+                closed = self._variables | {"add_generation_prompt": False}
+                text = self._template.render(messages=messages, **closed)
+                after = text.partition(_PROBES["assistant"])[2]
+                if ends := [e for e in self._leading_tags(after) if e not in thinking.shown_tokens]:
+                    # With channels, the first may also end the thinking.
+                    return ends[-1] if thinking.has_channels else ends[0]
+        return None
+
+    def _leading_tags(self, text: str) -> Iterator[str]:
+        while text := text.lstrip():
+            tags = [token for token in self._tokenizer.control_ids if text.startswith(token)]
+            if not (tag := max(tags or _TAG.findall(text), key=len, default=None)):
+                return
+            yield tag
+            text = text.removeprefix(tag)
 
     @cached_property
     def takes_tools(self) -> bool:

@@ -160,7 +160,7 @@ def _read_messages(row: Row) -> tuple[Row, str | None]:
     # A file for fine-tuning ends each conversation with the reply that is wanted.
     if messages and messages[-1].role == "assistant":
         closing_reply = messages.pop().content
-    said = [message.content.strip() for message in messages if message.role == "user"]
+    said = [(message.content or "").strip() for message in messages if message.role == "user"]
     if not any(said):
         raise FieldError({"messages": "the user says nothing, so there is nothing to answer"})
     # Many of the Hub's sets repeat the first message as `prompt`.

@@ -97,6 +97,11 @@ class ThinkingMarks:
         shown = tuple(token for token in tokenizer.special_tokens if token in marks)
         return cls(_ends_by_start(known), shown, tokenizer.special_tokens if shown else ())
 
+    @property
+    def has_channels(self) -> bool:
+        """Whether thinking and reply are separate messages of one turn."""
+        return not all(map(holds_tag, self.ends))
+
     def left_open(self, text: str) -> tuple[str, ...]:
         """The marks that would end the thinking that is under way at the end of `text`."""
         for start, ends in self.ends.items():

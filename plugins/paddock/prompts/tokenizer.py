@@ -36,6 +36,8 @@ class TokenizerDefinition(BaseModel):
     chat_template: str | None
     named_tokens: dict[str, str]
     add_bos_token: bool | None
+    # The template named `tool_use`, which takes the other's place when tools are given.
+    tool_template: str | None = None
 
     def pack(self) -> bytes:
         return zlib.compress(self.model_dump_json().encode(), 1)
@@ -55,9 +57,11 @@ class TokenizerDefinition(BaseModel):
             for key, value in config.items()
             if key.endswith("_token") and isinstance(value, str | dict)
         }
+        templates = _read_chat_templates(folder, config)
         return cls(
             tokenizer_json=_load(folder, config, list(named.values())).to_str(),
-            chat_template=_read_chat_template(folder, config),
+            chat_template=templates.get("default") or None,
+            tool_template=templates.get("tool_use") or None,
             named_tokens=named,
             add_bos_token=config.get("add_bos_token"),
         )
@@ -116,19 +120,25 @@ def _split_as_transformers(
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=bool(adds_space))
 
 
-def _read_chat_template(folder: Path, config: dict[str, Any]) -> str | None:
-    if (folder / "chat_template.jinja").exists():
-        return read_text(folder / "chat_template.jinja")
-    template = config.get("chat_template")
-    template = template or read_json_object(folder / "chat_template.json").get("chat_template")
-    if isinstance(template, list):
-        template = {entry["name"]: entry["template"] for entry in template}.get("default")
-    return template or None
+def _read_chat_templates(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+    """The repo's chat templates by name. A file wins over the config."""
+    inline = config.get("chat_template")
+    inline = inline or read_json_object(folder / "chat_template.json").get("chat_template")
+    named: dict[str, Any] = {"default": inline}
+    if isinstance(inline, list):
+        named = {entry["name"]: entry["template"] for entry in inline}
+    files = {
+        "default": folder / "chat_template.jinja",
+        "tool_use": folder / "additional_chat_templates/tool_use.jinja",
+    }
+    saved = {name: read_text(path) for name, path in files.items() if path.exists()}
+    return saved if "default" in saved else named | saved
 
 
 class ChatTokenizer:
     def __init__(self, definition: TokenizerDefinition) -> None:
         self.chat_template = definition.chat_template
+        self.tool_template = definition.tool_template
         self.named_tokens = definition.named_tokens
         self._tokenizer = tokenizer = Tokenizer.from_str(definition.tokenizer_json)
         self._start = self._find_start(definition)
@@ -174,6 +184,10 @@ class ChatTokenizer:
         """Make the control tokens in a template's text count as such."""
         marked = self._control.sub(lambda match: _alias(self.control_ids[match[0]]), trusted)
         return marked.replace(_SHIELD, "").replace(_ANGLE, "<")
+
+    def unescape(self, rendered: str) -> str:
+        """Restore what `shield` put in, where a template has written it as JSON or Python would."""
+        return rendered.replace("\\ufdd2", _SHIELD).replace("\\ufdd3", _ANGLE)
 
     def clean(self, text: str) -> str:
         """Make users' text safe to join with marked text."""

@@ -32,4 +32,6 @@ SHAPES: list[TurnShape] = [list, _alternating, _without_system]
 
 def as_parts(turns: Turns) -> list[dict[str, Any]]:
     """For the templates of models that also take images."""
-    return [{**turn, "content": [{"type": "text", "text": turn["content"]}]} for turn in turns]
+    return [
+        {**turn, "content": [{"type": "text", "text": turn["content"] or ""}]} for turn in turns
+    ]

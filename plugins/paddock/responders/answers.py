@@ -63,7 +63,8 @@ class AnswerReader:
             self._has_stopped = bool(word)
             self._has_answered = self._has_answered or bool(text.strip())
         reason = "stop" if is_last and self._has_stopped else piece.finish_reason
-        return replace(piece, text=text, finish_reason=reason)
+        is_cut = reason == "length" and self._has_thought and not self._has_answered
+        return replace(piece, text=text, finish_reason=reason, cut_in_thinking=is_cut)
 
     def _without_thinking(self, added: str, is_last: bool) -> str:
         text, said = self._unread + added, ""

@@ -114,10 +114,12 @@ class BlendResponder:
         asked = conversation.after(self.submission.request.system_prompt)
         return self._relay(overrides, lambda member: member.stream(client, asked, overrides))
 
-    def sample(self, client: EngineClient, conversation: Conversation) -> Pieces:
+    def sample(
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
+    ) -> Pieces:
         if self.blend.strategy == "best":
-            return self._whole(client, conversation, AS_SUBMITTED)
-        return self._relay(AS_SUBMITTED, lambda member: member.sample(client, conversation))
+            return self._whole(client, conversation, overrides)
+        return self._relay(overrides, lambda member: member.sample(client, conversation, overrides))
 
     async def score(self, client: EngineClient, text: str) -> None:
         """Each member has a score of its own."""

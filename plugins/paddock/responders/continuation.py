@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, replace
 
-from paddock.prompts.formatter import Stops
+from paddock.prompts.formatter import ContextLengthError, Stops
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import (
     Completion,
@@ -23,33 +23,46 @@ class Continuation:
     model: HostedResponder
     ids: list[int]
     sampling: Sampling
+    was_cut: bool
 
     @classmethod
     async def of(
-        cls, model: Responder, prompt: str | list[int], overrides: Overrides
+        cls,
+        model: Responder,
+        prompt: str | list[int],
+        overrides: Overrides,
+        last_tokens: int | None,
     ) -> "Continuation":
-        """A prompt that does not fit is refused, since a score of a cut text would mislead."""
+        """A prompt that does not fit is refused, unless only its `last_tokens` are asked for."""
         if not isinstance(model, HostedResponder):
             raise FieldError({"model": "a blend or an endpoint answers only chat completions"})
         tokenizer, context = model.formatter.tokenizer, model.params.context_tokens
+        if len(prompt) > _MAX_CHARACTERS_PER_TOKEN * context and not last_tokens:
+            raise ContextLengthError("prompt", context - 1)
         if isinstance(prompt, str):
-            text = tokenizer.clean(prompt[: _MAX_CHARACTERS_PER_TOKEN * context])
-            is_whole = len(text) == len(prompt)
-            ids = await asyncio.to_thread(tokenizer.encode, text, add_start=True)
-        else:
-            is_whole, ids = True, prompt
-        if not (is_whole and 0 < len(ids) < context and min(ids) >= 0):
-            raise FieldError({"prompt": f"must have 1 to {context - 1} tokens, and no id below 0"})
+            prompt = await asyncio.to_thread(
+                tokenizer.encode, tokenizer.clean(prompt), add_start=True
+            )
+        if last_tokens == -1:
+            last_tokens = model.params.max_input_tokens
+        ids = prompt[-min(last_tokens, context - 1) :] if last_tokens else prompt
+        if len(ids) >= context:
+            raise ContextLengthError("prompt", context - 1)
+        if not ids or min(ids) < 0:
+            raise FieldError({"prompt": "must have a token, and no id below 0"})
+        was_cut = len(ids) < len(prompt)
         params = {"max_output_tokens": model.params.max_output_tokens, **overrides.params}
         sampling = model.sampling(replace(overrides, params=params), len(ids))
         control = tokenizer.control_ids
         words = [word for word in overrides.stop_words if word not in control]
         stops = Stops(words, [control[word] for word in overrides.stop_words if word in control])
-        return cls(model, ids, replace(sampling, stops=stops, n=overrides.n, logprobs=False))
+        return cls(
+            model, ids, replace(sampling, stops=stops, n=overrides.n, logprobs=False), was_cut
+        )
 
     def counted(self, answer: Completion) -> Completion:
         most = self.sampling.params.max_output_tokens
-        return replace(answer, prompt_tokens=len(self.ids), max_tokens=most)
+        return replace(answer, prompt_tokens=len(self.ids), max_tokens=most, was_cut=self.was_cut)
 
     async def run(
         self, client: EngineClient, top: int | None, *, with_prompt: bool

@@ -8,11 +8,12 @@ from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from paddock.errors import InputError, PaddockError, ReplyError
+from paddock.errors import PaddockError, ReplyError
 from paddock.ledger.state import Submission
 from paddock.ledger.usage import Usage
 from paddock.prompts.chat import Chat
 from paddock.prompts.conversation import Conversation, Message, Turn
+from paddock.prompts.formatter import ContextLengthError
 from paddock.prompts.thinking import ThinkingMarks
 from paddock.responders.answers import AnswerReader
 from paddock.responders.clients.client import EngineClient
@@ -20,6 +21,7 @@ from paddock.responders.clients.protocol import Completion, Json, Reply, Target,
 from paddock.responders.provider import Provider
 from paddock.responders.responder import AS_SUBMITTED, Overrides
 from paddock.settings.endpoints import Endpoint
+from paddock.submission.schema import FieldError
 
 _DAY = 86_400
 # Its tokenizer is unknown, so `max_input_tokens` is kept by this estimate.
@@ -48,20 +50,20 @@ def _newest(conversation: Conversation, max_tokens: int) -> tuple[list[Json], bo
     system = conversation.system_message
     head = [{"role": "system", "content": system}] if system else []
     said = [_as_message(conversation, each) for each in conversation.chat_history]
-    excess = sum(len(each["content"]) for each in head + said) - max_tokens * _CHARACTERS_PER_TOKEN
+    excess = (
+        sum(len(each["content"] or "") for each in head + said) - max_tokens * _CHARACTERS_PER_TOKEN
+    )
     if excess <= 0:
         # Many providers refuse a chat in which nobody has spoken.
         return head + (said or [{"role": "user", "content": "Begin."}]), False
+    if isinstance(conversation, Chat) and conversation.must_fit and not conversation.last_tokens:
+        raise ContextLengthError("messages", max_tokens)
     for start, message in enumerate(said):
         # A turn begins with the user, so a tool's result stays with its call.
         if excess <= 0 and message["role"] == "user":
             return head + said[start:], True
-        excess -= len(message["content"])
-    raise InputError(
-        f"The last turn, with the system message, is over the limit of {max_tokens:,} tokens, "
-        f"at {_CHARACTERS_PER_TOKEN} characters a token.",
-        "Shorten it, or submit the model with a higher `max_input_tokens`.",
-    )
+        excess -= len(message["content"] or "")
+    raise ContextLengthError("the memory and the last message", max_tokens)
 
 
 def _with_unsupported(outline: Completion, provider: Provider, body: Json) -> Completion:
@@ -103,7 +105,12 @@ class EndpointResponder:
         request = self.submission.request
         params = request.generation_params.model_copy(update=overrides.params)
         asked = conversation.introduced().after(request.system_prompt)
-        messages, was_cut = _newest(asked, params.max_input_tokens)
+        limit = params.max_input_tokens
+        if isinstance(asked, Chat) and asked.continues:
+            raise FieldError({"continue_final_message": "an outside model cannot be asked for it"})
+        if isinstance(asked, Chat) and asked.last_tokens and asked.last_tokens > 0:
+            limit = min(asked.last_tokens, limit)
+        messages, was_cut = _newest(asked, limit)
         most = min(params.max_output_tokens, request.generation_params.context_tokens)
         body = {"messages": messages, "max_tokens": most}
         body |= {k: getattr(params, k) for k, off in _SAMPLING.items() if getattr(params, k) != off}
@@ -164,9 +171,9 @@ class EndpointResponder:
         yield Completion([rest], counted.tokens, prompt_tokens=counted.prompt_tokens)
 
     def sample(
-        self, client: EngineClient, conversation: Conversation
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> AsyncGenerator[Completion, None]:
-        return self.stream(client, conversation)
+        return self.stream(client, conversation, overrides)
 
     async def score(self, client: EngineClient, text: str) -> None:
         """Providers give no log-probabilities of a prompt."""

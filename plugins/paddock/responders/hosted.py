@@ -10,7 +10,7 @@ from paddock.ledger.state import Submission
 from paddock.platforms.service import Service
 from paddock.prompts.chat import Chat
 from paddock.prompts.conversation import Conversation
-from paddock.prompts.formatter import Formatter, Prompt
+from paddock.prompts.formatter import Formatter, Prompt, Stops
 from paddock.responders.answers import AnswerReader
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Json, Reply, Sampling, Target
@@ -60,14 +60,22 @@ class HostedResponder:
     def answerers(self) -> list[Submission]:
         return [self.submission]
 
-    def sampling(self, overrides: Overrides = AS_SUBMITTED, prompt_tokens: int = 0) -> Sampling:
+    def sampling(
+        self, overrides: Overrides = AS_SUBMITTED, prompt_tokens: int = 0, *, is_data: bool = False
+    ) -> Sampling:
+        """With `is_data` the reply is JSON, which the submission's stop words must not cut."""
         params = self.params
         if changes := dict(overrides.params):
             if wanted := changes.get("max_output_tokens"):
                 changes["max_output_tokens"] = min(wanted, params.context_tokens - prompt_tokens)
             params = params.model_copy(update=changes)
         count = max(params.best_of, overrides.n)
-        stops = self.formatter.stops(list(overrides.stop_words))
+        stops = self.formatter.stops(
+            overrides.stop_words, own_words=not is_data, at_turn_end=not overrides.ignore_eos
+        )
+        if "stop_token_ids" in self.target.omit_fields:
+            spelled = [self.formatter.tokenizer.decode([token]) for token in stops.token_ids]
+            stops = Stops([*stops.words, *spelled], [], (*stops.shown_tokens, *spelled))
         by_logprob = count > 1 and self.reward is None
         return Sampling(params, stops, count, by_logprob, overrides.seed, overrides.ignore_eos)
 
@@ -86,15 +94,14 @@ class HostedResponder:
             reason = f"{self.submission.id} runs on {engine}, which cannot hold a reply to a schema"
             raise FieldError({demand: reason}, f"These engines can: {', '.join(_CONSTRAINING)}.")
         prompt = await self.format(conversation)
-        tools = [] if "tools" in prompt.ignored else tools
-        if (is_data := tools or schema is not None) and "max_output_tokens" not in overrides.params:
+        is_data = bool(tools) or schema is not None
+        if is_data and "max_output_tokens" not in overrides.params:
             # Half a JSON document is of no use.
             room = {"max_output_tokens": self.params.context_tokens}
             overrides = replace(overrides, params={**overrides.params, **room})
-        sampling = self.sampling(overrides, len(prompt.ids))
-        if is_data:
-            stops = replace(sampling.stops, words=list(overrides.stop_words))
-            sampling = replace(sampling, stops=stops, schema=schema)
+        sampling = replace(
+            self.sampling(overrides, len(prompt.ids), is_data=is_data), schema=schema
+        )
         # A schema leaves no room to think.
         return _Asking(
             prompt if schema is None else replace(prompt, awaited_marks=()), sampling, tools
@@ -148,6 +155,11 @@ class HostedResponder:
         asking = await self._plan(conversation, overrides)
         prompt, holder = asking.prompt, CallHolder(asking.tools)
         yield asking.outline
+        if asking.sampling.replies > 1:
+            # No reply is known to be the best before all are whole.
+            answer = await self.answer(client, conversation, overrides)
+            yield replace(answer, replies=answer.replies[:1])
+            return
         for sent, stop_words in _attempts(prompt, replace(asking.sampling, n=1, logprobs=False)):
             reader, tokens, reason = self._reader(prompt, stop_words), 0, None
             async with contextlib.aclosing(client.stream(self.target, prompt.ids, sent)) as pieces:
@@ -163,11 +175,11 @@ class HostedResponder:
         yield Completion([holder.rest(rest)], tokens, prompt_tokens=len(prompt.ids))
 
     async def sample(
-        self, client: EngineClient, conversation: Conversation
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> AsyncGenerator[Completion, None]:
         prompt = await self.format(conversation)
         yield Completion([], prompt_tokens=len(prompt.ids))
-        pieces = client.stream(self.target, prompt.ids, self.sampling())
+        pieces = client.stream(self.target, prompt.ids, self.sampling(overrides, len(prompt.ids)))
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
                 yield piece

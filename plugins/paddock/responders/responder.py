@@ -64,7 +64,7 @@ class Responder(Protocol):
         """
 
     def sample(
-        self, client: EngineClient, conversation: Conversation
+        self, client: EngineClient, conversation: Conversation, overrides: Overrides = AS_SUBMITTED
     ) -> AsyncGenerator[Completion, None]:
         """The work of `answer` in pieces, for timing it. The first comes before that work."""
 

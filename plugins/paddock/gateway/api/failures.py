@@ -17,6 +17,7 @@ from paddock.gateway.state import UnauthorizedError
 from paddock.gateway.traffic.limits import TooManyRequestsError
 from paddock.gateway.watchdog import FrozenServerError
 from paddock.ledger.runs import QuotaError
+from paddock.prompts.formatter import ContextLengthError
 from paddock.redaction import redact
 from paddock.responders.blend import MembersDownError
 from paddock.responders.clients.client import EngineError, EngineTimeoutError
@@ -38,6 +39,7 @@ _STATUSES: list[tuple[type[PaddockError], int]] = [
     (MembersDownError, 502),
 ]
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_OPENAI_CODES = {NotFoundError: "model_not_found", ContextLengthError: "context_length_exceeded"}
 
 
 def status_of(error: PaddockError) -> int:
@@ -47,7 +49,7 @@ def status_of(error: PaddockError) -> int:
 def openai_error(error: PaddockError, status: int) -> dict[str, Any]:
     kind = _OPENAI_TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
     param = next(iter(error.problems)) if isinstance(error, FieldError) else None
-    code = "model_not_found" if isinstance(error, NotFoundError) else None
+    code = next((code for cause, code in _OPENAI_CODES.items() if isinstance(error, cause)), None)
     message = _printable(_for_callers(error).with_hint)
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
 

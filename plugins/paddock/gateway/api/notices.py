@@ -13,6 +13,7 @@ def notice_headers(answer: Completion, ignored: Iterable[str] = ()) -> dict[str,
     headers = {
         "paddock-ignored": ", ".join(quote(name[:64]) for name in names),
         "paddock-input-cut": "true" * answer.was_cut,
+        "paddock-cut-in-thinking": "true" * any(r.cut_in_thinking for r in answer.replies[:1]),
         "paddock-max-tokens": str(answer.max_tokens or ""),
     }
     return {name: value for name, value in headers.items() if value}

@@ -141,6 +141,6 @@ def reference(request: Request, gateway: Current, caller: Anyone) -> Response:
         shapes=shapes,
         version=version,
         base_url=_base_url(request),
-        model=names[0] if has_champion else next(iter(names[1:]), "production"),
+        model=next(iter(names), "production"),
         no_champion=None if has_champion else gateway.board.why_no_champion(),
     )

@@ -91,6 +91,8 @@ class Reply:
     mean_logprob: float | None = None
     # In OpenAI's form.
     tool_calls: tuple[Json, ...] = ()
+    # It reached its limit of tokens before the model had stopped thinking.
+    cut_in_thinking: bool = False
 
 
 @dataclass(frozen=True)

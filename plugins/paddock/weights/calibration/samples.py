@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from paddock.prompts.conversation import Conversation
+from paddock.prompts.conversation import Conversation, CuttableConversation
 from paddock.prompts.formatter import Formatter
 from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
 from paddock.store.folder import FolderLocation
@@ -24,7 +24,7 @@ def tokenize(conversations: list[Conversation], checkpoint: Checkpoint) -> list[
     tokens = min(context_length(checkpoint.config) or MOST_TOKENS, MOST_TOKENS)
     request = {"model_repo": "any/model", "generation_params": {"max_input_tokens": tokens}}
     formatter = Formatter(Request.parse(request), tokenizer)
-    return [formatter.format(conversation).ids for conversation in conversations]
+    return [formatter.format(CuttableConversation(**dict(each))).ids for each in conversations]
 
 
 def estimate_tokens(conversations: list[Conversation]) -> int:

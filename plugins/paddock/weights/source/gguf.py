@@ -122,7 +122,9 @@ def tokenizer_files(gguf: Gguf, where: str) -> dict[str, bytes]:
     # Where the file is silent, llama.cpp starts these vocabularies with BOS.
     usual = own.get("ggml.model") == "llama" or own.get("ggml.pre") in ("llama-bpe", "tekken")
     config["add_bos_token"] = own.get("ggml.add_bos_token", usual)
-    config["chat_template"] = own.get("chat_template")
+    keys = {"default": "chat_template", "tool_use": "chat_template.tool_use"}
+    named = [{"name": name, "template": own[key]} for name, key in keys.items() if key in own]
+    config["chat_template"] = named if len(named) > 1 else own.get("chat_template")
     return {
         "tokenizer.json": tokenizer.to_str().encode(),
         "tokenizer_config.json": json.dumps(config).encode(),

@@ -55,8 +55,11 @@ def finish_reason(reply: Reply) -> str:
     )
 
 
-def _message(reply: Reply) -> Json:
-    message = {"role": "assistant", "content": reply.text.lstrip()}
+def _message(reply: Reply, chat: Chat) -> Json:
+    message = {
+        "role": "assistant",
+        "content": reply.text if chat.continues else reply.text.lstrip(),
+    }
     called = {"content": message["content"] or None, "tool_calls": reply.tool_calls}
     return message | called if reply.tool_calls else message
 
@@ -66,7 +69,7 @@ async def _complete(
 ) -> Response:
     answer = await calls.answer(gateway, model, chat, wanted.overrides(wanted.schema_wanted))
     choices = [
-        {"index": index, "message": _message(reply), "finish_reason": finish_reason(reply)}
+        {"index": index, "message": _message(reply, chat), "finish_reason": finish_reason(reply)}
         # At temperature 0 one reply is sampled, since all would be the same.
         for index, reply in zip(range(wanted.n), itertools.cycle(answer.replies))
     ]
@@ -90,10 +93,10 @@ async def _events(
     )
     async with contextlib.aclosing(pieces):
         async for piece in pieces:
-            if opening and (piece.max_tokens or not piece.replies):
+            if opening:
                 headers |= notice_headers(piece, wanted.ignored)
             for reply in piece.replies:
-                if text := reply.text.lstrip() if opening else reply.text:
+                if text := reply.text.lstrip() if opening and not chat.continues else reply.text:
                     yield chunk({"content": text})
                 if reply.tool_calls:
                     yield chunk(
@@ -109,7 +112,7 @@ async def _events(
     "/chat/completions", openapi_extra=documented(ChatRequest), response_model=ChatCompletion
 )
 async def chat_completions(request: Request, gateway: Current, _: App) -> Response:
-    """Answer with the best of `best_of` replies, or stream a single one."""
+    """Answer with the best of `best_of` replies. A stream starts once that one is picked."""
     wanted, chat = await read_as(request, ChatRequest.read)
     if wanted.stream:
         return EventStream(request, gateway, wanted, partial(_events, gateway, wanted, chat))
@@ -119,9 +122,9 @@ async def chat_completions(request: Request, gateway: Current, _: App) -> Respon
 
 @router.get("/models", response_model=ModelEntries)
 def list_models(gateway: Current, _: Anyone) -> Json:
-    """`champion`, the aliases, and then the deployed models, the best first."""
+    """`champion` if there is one, the aliases, and then the deployed models, the best first."""
     deployed = gateway.board.ranked(gateway.ledger.submissions.summaries("deployed"))
-    entries = [(CHAMPION, 0.0, "paddock")]
+    entries = [(CHAMPION, 0.0, "paddock")] if gateway.board.champions() else []
     entries += [(each.name, each.moved_at, "paddock") for each in gateway.ledger.aliases.all()]
     entries += [(each.id, each.created_at, each.developer_uid) for each in deployed]
     data = [

@@ -37,6 +37,9 @@ class SamplingRequest(Document):
     repetition_penalty: float | None = Field(None, gt=0, le=2)
     ignore_eos: bool | None = None
     max_tokens: int | None = Field(None, gt=0)
+    truncate_prompt_tokens: Annotated[int, Field(gt=0)] | Literal[-1] | None = Field(
+        None, description="Keep only the prompt's last so many tokens. -1 is as many as fit."
+    )
     stop: Annotated[list[_Stop], ONE_IS_A_LIST] = Field([], max_length=16)
     n: int = Field(1, ge=1, le=64)
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
@@ -130,23 +133,31 @@ class ChatRequest(SamplingRequest):
     tools: list[Tool] = Field([], max_length=128)
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     response_format: ResponseFormat = ResponseFormat(type="text")
+    continue_final_message: bool = Field(False, description="Go on from the assistant's text.")
 
     @model_validator(mode="after")
     def _check_choice(self) -> Self:
-        if self.tool_choice not in ("none", "auto") and not self._offered():
+        if self.tool_choice not in ("none", "auto") and not any(map(self._offers, self.tools)):
             raise field_fault("tool_choice", "must be met by one of `tools`")
+        last = self.messages[-1]
+        if self.continue_final_message and (last.role != "assistant" or last.tool_calls):
+            raise field_fault(
+                "continue_final_message", "the last message must be an assistant's text"
+            )
         return self
 
-    def _offered(self) -> list[Json]:
-        choice = self.tool_choice
+    def _offers(self, tool: Tool) -> bool:
+        if isinstance(self.tool_choice, Tool):
+            return tool.function.name == self.tool_choice.function.name
+        return self.tool_choice != "none"
+
+    @property
+    def ignored(self) -> list[str]:
+        is_met = (self.model_extra or {}).get(
+            "add_generation_prompt"
+        ) != self.continue_final_message
         return [
-            tool.model_dump(exclude_none=True)
-            for tool in self.tools
-            if (
-                tool.function.name == choice.function.name
-                if isinstance(choice, Tool)
-                else choice != "none"
-            )
+            name for name in super().ignored if not (is_met and name == "add_generation_prompt")
         ]
 
     @property
@@ -162,10 +173,18 @@ class ChatRequest(SamplingRequest):
         return replace(super().overrides(schema), response_format=self.response_format.as_sent)
 
     @classmethod
-    def read(cls, data: object) -> tuple[Self, Chat]:
+    def read(cls, data: Any) -> tuple[Self, Chat]:
         wanted = cls.parse(data)
-        must_call = wanted.tool_choice not in ("none", "auto")
-        return wanted, Chat.of(wanted.messages, tools=wanted._offered(), must_call=must_call)
+        # As they were sent, since templates write their keys in that order.
+        sent = zip(data.get("tools") or (), wanted.tools, strict=True)
+        return wanted, Chat.of(
+            wanted.messages,
+            tools=[raw | {"type": "function"} for raw, tool in sent if wanted._offers(tool)],
+            must_call=wanted.tool_choice not in ("none", "auto"),
+            must_fit=True,
+            last_tokens=wanted.truncate_prompt_tokens,
+            continues=wanted.continue_final_message,
+        )
 
 
 class TextRequest(SamplingRequest):

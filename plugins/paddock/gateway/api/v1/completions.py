@@ -37,13 +37,14 @@ def _joined(*parts: Json | None) -> Json | None:
 async def _continue(
     gateway: Gateway, wanted: TextRequest, model: Responder, prompt: str | list[int]
 ) -> tuple[Completion, list[Json]]:
-    work = await Continuation.of(model, prompt, wanted.overrides())
+    work = await Continuation.of(model, prompt, wanted.overrides(), wanted.truncate_prompt_tokens)
     async with gateway.calling(model):
         answer, logprobs, of_prompt = await work.run(
             gateway.client, wanted.logprobs, with_prompt=wanted.echo
         )
     gateway.meter.count(model.submission.id, answer)
-    echo = prompt if isinstance(prompt, str) else work.model.formatter.tokenizer.decode(prompt)
+    decode = work.model.formatter.tokenizer.decode
+    echo = prompt if isinstance(prompt, str) and not work.was_cut else decode(work.ids)
     writes = wanted.max_tokens != 0
     choices = [
         {
@@ -74,8 +75,10 @@ async def _complete(gateway: Gateway, wanted: TextRequest, model: Responder) -> 
 async def _events(
     gateway: Gateway, wanted: TextRequest, model: Responder, headers: dict[str, str]
 ) -> AsyncGenerator[Json, None]:
-    work, tokens = await Continuation.of(model, wanted.prompt[0], wanted.overrides()), 0
-    head = head_of("text_completion", model)
+    work = await Continuation.of(
+        model, wanted.prompt[0], wanted.overrides(), wanted.truncate_prompt_tokens
+    )
+    head, tokens = head_of("text_completion", model), 0
     headers |= notice_headers(work.counted(Completion([])), wanted.ignored)
     async with contextlib.aclosing(
         gateway.client.stream(work.model.target, work.ids, work.sampling)

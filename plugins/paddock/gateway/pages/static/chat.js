@@ -5,7 +5,7 @@ const model = document.getElementById("model");
 
 async function ask(conversation, signal) {
   const answer = await post(`/chat/${model.value}`, conversation, signal);
-  return { reply: answer.predictions[0].trim(), author: answer.model, seen: answer.model_input, wasCut: answer.wasCut };
+  return { reply: answer.predictions[0].trim(), author: answer.model, seen: answer.model_input, wasCut: answer.wasCut, cutInThinking: answer.cutInThinking };
 }
 
 function draw({ reply, author, seen }) {

@@ -6,7 +6,8 @@ const names = JSON.parse(document.getElementById("replies").dataset.models);
 async function ask(conversation, signal) {
   const answers = await Promise.all(names.map((name) => post(`/chat/${name}`, conversation, signal)));
   const replies = answers.map((answer) => answer.predictions[0].trim());
-  return { replies, reply: replies[0], wasCut: answers.some((answer) => answer.wasCut) };
+  const any = (notice) => answers.some((answer) => answer[notice]);
+  return { replies, reply: replies[0], wasCut: any("wasCut"), cutInThinking: any("cutInThinking") };
 }
 
 function draw({ replies }) {

@@ -6,6 +6,7 @@ export const problem = document.getElementById("problem");
 const [thread, composer, scene, message, send, stop] = ["thread", "composer", "scene", "message", "send", "stop"]
   .map((id) => document.getElementById(id));
 const CUT = "This was too long for the model, which did not see all of it.";
+const THINKING = "The model reached max_output_tokens while it was still thinking.";
 
 export function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text, dir: "auto" });
@@ -45,6 +46,7 @@ export function converse(name, ask, draw) {
 
   function showAnswer(turn) {
     if (turn.wasCut) show(element("p", "outcome cut", CUT));
+    if (turn.cutInThinking) show(element("p", "outcome cut", THINKING));
     show(draw(turn, settle));
   }
 

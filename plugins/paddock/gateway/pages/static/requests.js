@@ -20,5 +20,6 @@ export async function askPage(url, options) {
 export async function post(url, body, signal) {
   const headers = { "Content-Type": "application/json" };
   const response = await ask(url, { method: "POST", headers, body: JSON.stringify(body), signal });
-  return { ...(await response.json()), wasCut: response.headers.has("paddock-input-cut") };
+  const [wasCut, cutInThinking] = ["paddock-input-cut", "paddock-cut-in-thinking"].map((name) => response.headers.has(name));
+  return { ...(await response.json()), wasCut, cutInThinking };
 }
