@@ -96,7 +96,7 @@ def test_any_request_comes_back_from_the_form_unchanged(formatter, words, min_p)
 
 @pytest.mark.parametrize("formatter", ["auto", "plain"])
 def test_the_preview_is_the_prompt_that_the_deployed_model_gets(gateway, stub, formatter):
-    params = {"max_input_tokens": 130}
+    params = {"max_input_tokens": 330}
     name = gateway.deployed(stub.url, formatter=formatter, generation_params=params)
     sample = {"memory": "Kind.", "prompt": "", "bot_name": "Bo", "user_name": "Al"}
     history = [{"sender": "Al", "message": "<b>Hi</b> " * 20}]
@@ -108,7 +108,7 @@ def test_the_preview_is_the_prompt_that_the_deployed_model_gets(gateway, stub, f
     fields |= sample | {"greeting": "", "message": history[0]["message"]}
     page = parse(client.post("/submit/preview", data=fields))
     assert page.select_one(".prompt").get_text() == answer.json()["model_input"]
-    assert texts(page, "#preview .help")[0].startswith(f"{len(stub.bodies[0]['prompt'])} of 130")
+    assert texts(page, "#preview .help")[0].startswith(f"{len(stub.bodies[0]['prompt'])} of 330")
 
 
 def test_the_preview_says_when_it_cannot_get_the_tokenizer(gateway, tmp_path):
