@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from paddock.errors import InputError
 from paddock.lifecycle.submit import preparing
 from paddock.lifecycle.teardown import retiring
 from paddock.lifecycle.teardown.last_copy import LastCopyError
@@ -47,3 +48,13 @@ def test_a_sweep_leaves_the_last_copy_ready_for_a_redeploy(pipeline, tmp_path):
     assert outcomes(sweep(pipeline, grace_hours=0)) == []
     run = pipeline.ledger.runs.redeploy("again", model.id, "ada")
     assert preparing.begin(pipeline.installation, run) is None
+
+
+def test_a_redeploy_does_not_take_other_weights_from_the_same_folder(pipeline, tmp_path):
+    model = stored(pipeline, folder := write_model(tmp_path / "checkpoint-12"))
+    shutil.rmtree(model.artifact_reference)
+    write_model(folder, seed=1)
+
+    run = pipeline.ledger.runs.redeploy("again", model.id, "ada")
+    with pytest.raises(InputError, match="have changed"):
+        preparing.begin(pipeline.installation, run)

@@ -35,17 +35,24 @@ TagFilter = Annotated[
 ]
 
 
-def _follow(client: GatewayClient, record: Json, wait: bool, checks: bool, as_json: bool) -> None:
+def _settled(client: GatewayClient, record: Json, wait: bool, checks: bool) -> Json:
     if wait or checks:
         err.print(f"Following {record['submission_id']}. Ctrl-C leaves it running.")
         record = watch(client, record["submission_id"])
-    if checks:
-        record = wait_for_checks(client, record["submission_id"])
-    print_record(record, as_json)
+    return wait_for_checks(client, record["submission_id"]) if checks else record
+
+
+def _require_success(record: Json, wait: bool, checks: bool) -> None:
     if wait or checks:
         require_deployed(record)
     if checks:
         require_passed(record)
+
+
+def _follow(client: GatewayClient, record: Json, wait: bool, checks: bool, as_json: bool) -> None:
+    record = _settled(client, record, wait, checks)
+    print_record(record, as_json)
+    _require_success(record, wait, checks)
 
 
 def _headers(key: str | None) -> dict[str, str]:
@@ -107,7 +114,7 @@ def submit(
     if vary:
         if idempotency_key:
             raise InputError("A key stands for one submission, so it cannot go with --vary.")
-        _submit_grid(grid(request, vary), wait or checks, checks, as_json)
+        _submit_grid(grid(request, vary), wait, checks, as_json)
         return
     parse_request(request)
     client = GatewayClient.connect()
@@ -123,18 +130,11 @@ def _submit_grid(requests: list[Json], wait: bool, checks: bool, as_json: bool) 
     client = GatewayClient.connect()
     _make_readable(client, requests)
     page = client.call("POST", "/models/submit-many", json={"requests": requests})
-    ids = [record["submission_id"] for record in page["models"]]
-    err.print(f"Submitted {len(ids)}. `paddock list --tag grid={name}` shows them.")
-    for submission_id in ids if wait else ():
-        record = watch(client, submission_id)
-        if checks:
-            wait_for_checks(client, record["submission_id"])
-    page["models"] = [client.model("GET", each) for each in ids]
+    err.print(f"Submitted {page['total']}. `paddock list --tag grid={name}` shows them.")
+    page["models"] = [_settled(client, record, wait, checks) for record in page["models"]]
     (print_json if as_json else print_grid)(page)
-    for record in page["models"] if wait else ():
-        require_deployed(record)
-        if checks:
-            require_passed(record)
+    for record in page["models"]:
+        _require_success(record, wait, checks)
 
 
 def resubmit(

@@ -104,6 +104,8 @@ def admit(data: object, settings: Settings, *, stored_by_airflow: bool = False) 
     for field in ("model_repo", "base_model"):
         if problem := _why_not_a_source(getattr(request, field) or "", settings):
             problems[field] = problem
+    if request.model_repo.startswith(FILE) and request.revision != "main":
+        problems["revision"] = "a folder has no revisions"
     if request.quantization_mode not in modes:
         problems["quantization_mode"] = f"the engine {name} takes {', '.join(modes)}"
     if request.reward_model not in rewards:

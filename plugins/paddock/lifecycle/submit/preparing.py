@@ -22,6 +22,7 @@ from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import Progress
 from paddock.lifecycle.submit import adapters
 from paddock.lifecycle.submit.templating import service_for
+from paddock.lifecycle.teardown.last_copy import require_same_folder
 from paddock.prompts.formatter import Formatter
 from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition, read_json_object
 from paddock.settings import Settings
@@ -155,6 +156,8 @@ def _inspect(
     settings = installation.settings.acting_for(admin=submission.by_admin)
     revision = submission.revision or request.revision
     plan = plan_weights(request, revision, settings, installation.s3_client)
+    if submission.artifact:
+        require_same_folder(submission, plan.folder_digest)
     engine = get_engine(str(request.engine), settings)
     if engine.weight_format != plan.recipe.weight_format:
         logger.info("%s has only GGUF files, so llama.cpp will serve it", plan.source)

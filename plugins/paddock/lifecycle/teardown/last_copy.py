@@ -42,6 +42,13 @@ def _require_source(installation: Installation, submission: Submission) -> None:
         settings=installation.settings,
         s3_client=installation.s3_client,
     )
-    present = source.folder_digest()
-    if (submission.checkpoint or {}).get("folder_digest", present) != present:
-        raise InputError(f"The weights of {source.repo.label} have changed since they were read.")
+    require_same_folder(submission, source.folder_digest())
+
+
+def require_same_folder(submission: Submission, folder_digest: str) -> None:
+    """Raise if the weights in its source folder are other than those that it read."""
+    if (submission.checkpoint or {}).get("folder_digest", folder_digest) != folder_digest:
+        raise InputError(
+            f"The weights in {submission.model_repo} have changed since they were read.",
+            "To try what is there now, resubmit it.",
+        )
