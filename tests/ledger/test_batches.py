@@ -1,3 +1,4 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -87,6 +88,22 @@ def test_a_file_that_has_grown_at_either_end_adds_only_its_new_rows(ledger):
     wins = {name: rating.num_wins for name, rating in Standings.read(ledger).ratings.items()}
     assert wins == {"a": 2.5, "b": 2, "c": 0.5}
     assert add(ledger, ROWS, all_rows=True).votes == 5
+
+
+def test_new_votes_that_look_like_earlier_ones_are_added(ledger):
+    def added(label, rows, identities=""):
+        return add(ledger, rows, label=label, identities=list(identities)).votes
+
+    assert [added("monday", ROWS[:1]), added("tuesday", ROWS[:2])] == [1, 2]
+    assert added("a copy", ROWS[:2]) == 0
+    assert [added("votes", ROWS[2:], ids) for ids in ("123", "456", "456", "123")] == [3, 3, 0, 0]
+    assert added("export", [*ROWS[2:], ROWS[0]], "4567") == 1
+
+
+def test_a_long_file_is_recognized_under_another_name_and_with_its_times_rewritten(ledger):
+    rows = random.Random(0).choices(ROWS, k=100)
+    add(ledger, rows[:80], label="may", identities=["2026-05-01"] * 80)
+    assert add(ledger, rows, label="june", identities=["01/05/2026"] * 100).votes == 20
 
 
 def test_a_mended_file_replaces_only_the_void_rows(ledger):

@@ -36,7 +36,14 @@ _HINT = (
 _JSON_AFTER_TITLE = re.compile(r"(?:[^{}\n]*\n)*?[ \t]*(\{|\[\s*\{)")
 _SPACE = re.compile(r"\s*")
 
-_Row = tuple[int, tuple[str, ...]]  # A line's number, and its cells in the order of a form.
+# Columns that tell one vote from another with the same result.
+_IDENTIFYING = re.compile(
+    r"(.*_)?(id|uuid|date|day|time|datetime|timestamp|tstamp|at|turn|judge|voter|user|annotator)"
+    r"|question|prompt"
+)
+
+# A line's number, its cells in the order of a form, and its identifying cells.
+_Row = tuple[int, tuple[str, ...], list[object]]
 
 
 @dataclass(frozen=True)
@@ -48,19 +55,31 @@ class Battle:
 
 def read_battles(data: bytes, name: str, encoding: str | None = None) -> list[Battle]:
     """Read all of a file's battles, or raise `InputError` for its first bad line."""
-    battles: list[Battle] = []
+    return [battle for battle, _ in _read(data, name, encoding)]
+
+
+def read_identified_battles(
+    data: bytes, name: str, encoding: str | None = None
+) -> list[tuple[Battle, str]]:
+    """Read each battle with its ids, time and voter as one text, which is empty if it has none."""
+    return [
+        (battle, "\t".join(filter(None, (clean(str(cell)) for cell in cells if cell is not None))))
+        for battle, cells in _read(data, name, encoding)
+    ]
+
+
+def _read(data: bytes, name: str, encoding: str | None) -> Iterator[tuple[Battle, list[object]]]:
     known: dict[tuple[str, ...], Battle] = {}
     try:
-        for line, cells in _rows(data, name, encoding):
+        for line, cells, identity in _rows(data, name, encoding):
             battle = known.get(cells)
             if battle is None:
                 battle = known[cells] = _battle(line, *cells)
-            battles.append(battle)
+            yield battle, identity
     except LineError as error:
         raise InputError(f"{name}, {error}.", _HINT) from None
-    if not battles:
+    if not known:
         raise InputError(f"{name} holds no battles.", _HINT)
-    return battles
 
 
 def tally_of(
@@ -127,15 +146,23 @@ def _columns(line: int, headings: Sequence[str]) -> list[int] | None:
     return None
 
 
+def _identifying(headings: Sequence[str]) -> list[int]:
+    """Find the identifying columns, in the order of their names."""
+    words = sorted((keyword(heading), index) for index, heading in enumerate(headings))
+    return [index for word, index in words if _IDENTIFYING.fullmatch(word)]
+
+
+def _is_used(heading: str) -> bool:
+    return any(keyword(heading) in form for form in _FORMS) or bool(_identifying([heading]))
+
+
 def _is_header(words: list[str]) -> bool:
     return any(set(form) <= set(words) for form in _FORMS)
 
 
 def _rows(data: bytes, name: str, encoding: str | None) -> Iterator[_Row]:
     if data.startswith(PARQUET):
-        used = {word for form in _FORMS for word in form}
-        rows = read_parquet(io.BytesIO(data), name, lambda column: keyword(column) in used)
-        return _object_rows(enumerate(rows, 1))
+        return _object_rows(enumerate(read_parquet(io.BytesIO(data), name, _is_used), 1))
     if data.startswith(WORKBOOK):
         return _table_rows(read_workbook(io.BytesIO(data), name, _is_header))
     text = decode(data, name, encoding)
@@ -155,11 +182,12 @@ def _table_rows(table: Table | None) -> Iterator[_Row]:
         raise LineError(1, "no header names the models and the winner")
     header, rows = table
     pick = itemgetter(*_columns(*header) or ())
-    return ((line, pick(row)) for line, row in rows)
+    identifying = _identifying(header[1])
+    return ((line, pick(row), [row[index] for index in identifying]) for line, row in rows)
 
 
 def _object_rows(objects: Iterable[tuple[int, object]]) -> Iterator[_Row]:
-    forms: dict[tuple[str, ...], list[str]] = {}
+    forms: dict[tuple[str, ...], tuple[list[str], list[str]]] = {}
     for line, value in objects:
         if not isinstance(value, dict):
             raise LineError(line, "this is not a JSON object")
@@ -167,8 +195,10 @@ def _object_rows(objects: Iterable[tuple[int, object]]) -> Iterator[_Row]:
         if keys not in forms:
             if not (columns := _columns(line, keys)):
                 raise LineError(line, "a model or the winner is missing")
-            forms[keys] = [keys[column] for column in columns]
-        yield line, tuple(_json_text(line, key, value[key]) for key in forms[keys])
+            forms[keys] = [keys[n] for n in columns], [keys[n] for n in _identifying(keys)]
+        form, identifying = forms[keys]
+        cells = tuple(_json_text(line, key, value[key]) for key in form)
+        yield line, cells, [value[key] for key in identifying]
 
 
 def _json_text(line: int, key: str, value: object) -> str:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
@@ -112,18 +112,21 @@ class Battles:
         label: str | None = None,
         spellings: Mapping[str, str] = MappingProxyType({}),
         *,
+        identities: Sequence[str] = (),
         all_rows: bool = False,
     ) -> Addition:
         """In one batch, all the rows that no earlier import has added."""
         with self.database.write(exclusive=True) as connection:
-            earlier, new = None if all_rows else imports.find_earlier(connection, results), results
+            new, earlier = results, None
+            if not all_rows:
+                earlier = imports.find_earlier(connection, results, identities, label)
             if earlier:
                 new = new[earlier.length :] if earlier.is_at_start else new[: -earlier.length]
             if not new:
                 return Addition(None, 0, earlier)
             origin = Origin(IMPORT, voter, secrets.token_hex(16), label)
             batch = join_batch(self.database, connection, origin)
-            imports.remember(self.database, connection, results, batch.id)
+            imports.remember(self.database, connection, results, identities, batch.id)
             attempts = dict(
                 connection.execute(select(submissions.c.id, submissions.c.attempt)).all()
             )

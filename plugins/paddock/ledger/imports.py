@@ -3,8 +3,11 @@
 import hashlib
 import json
 import time
+import zlib
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from sqlalchemy import Connection, select
 
@@ -13,6 +16,9 @@ from paddock.ledger.schema import batches, imports
 from paddock.ledger.totals import Winner
 
 Results = Sequence[tuple[str, str, Winner]]
+# Results that take more bytes than this when compressed, as about 40 mixed votes do, are too
+# irregular to come again by chance.
+_IRREGULAR_BYTES = 32
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Earlier:
     is_at_start: bool
 
 
-def _digests(results: Results, lengths: Collection[int]) -> set[str]:
+def _digests(results: Sequence[object], lengths: Collection[int]) -> set[str]:
     """Of the first rows as a JSON array, for each of these lengths, in one pass."""
     running, found, done = hashlib.sha256(), set(), 0
     for length in sorted(lengths):
@@ -37,21 +43,58 @@ def _digests(results: Results, lengths: Collection[int]) -> set[str]:
     return found
 
 
-def find_earlier(connection: Connection, results: Results) -> Earlier | None:
-    """The longest. A file grows at its end, or at its start if the newest rows come first."""
-    query = select(imports, batches.c.name, batches.c.voided).join(batches)
+def _forms(results: Results, identities: Sequence[str]) -> list[Sequence[object]]:
+    """Give the rows as results alone and, if the file identifies its votes, also with that."""
+    return [results, list(zip(results, identities, strict=True))] if any(identities) else [results]
+
+
+def _is_irregular(results: Results) -> bool:
+    codes: dict[object, int] = {}
+    coded = bytes(codes.setdefault(row, len(codes)) % 256 for row in results[:2000])
+    return len(zlib.compress(coded)) > _IRREGULAR_BYTES
+
+
+def find_earlier(
+    connection: Connection, results: Results, identities: Sequence[str], label: str | None
+) -> Earlier | None:
+    """Find the longest earlier file whose own votes begin or end this one.
+
+    A few equal results prove nothing. They are the same votes if their ids and times are the
+    same. Where there are none to compare, they are if they make up the file, or it has one name.
+    """
+    query = select(imports, batches.c.name, batches.c.voided, batches.c.label).join(batches)
     query = query.where(imports.c.length <= len(results)).order_by(imports.c.length.desc())
     rows = connection.execute(query).all()
-    lengths = {row.length for row in rows}
-    starts, ends = _digests(results, lengths), _digests(results[::-1], lengths)
-    for row in rows:
-        if row.digest in starts or row.reverse_digest in ends:
+    lengths, forms_of = {row.length for row in rows}, Counter(row.batch for row in rows)
+    forms = _forms(results, identities)
+    digests = [(_digests(form, lengths), _digests(form[::-1], lengths)) for form in forms]
+    for row, (is_identified, (starts, ends)) in product(rows, enumerate(digests)):
+        if row.digest not in starts and row.reverse_digest not in ends:
+            continue
+        shared = slice(row.length) if row.digest in starts else slice(-row.length, None)
+        is_same_file = row.length == len(results) or _file_name(row.label) == _file_name(label)
+        if is_identified:
+            is_same = is_same_file or len(set(identities)) == len(identities)
+        else:
+            is_same = is_same_file and (len(forms) == 1 or forms_of[row.batch] == 1)
+        if is_same or _is_irregular(results[shared]):
             return Earlier(row.name, row.voided, row.length, row.digest in starts)
     return None
 
 
-def remember(database: Database, connection: Connection, results: Results, batch: int) -> None:
-    [digest], [reverse] = (_digests(rows, [len(results)]) for rows in (results, results[::-1]))
-    row = {"digest": digest, "reverse_digest": reverse, "length": len(results), "batch": batch}
-    statement = database.upsert(imports).values(**row, time=time.time())
-    connection.execute(statement.on_conflict_do_nothing())
+def _file_name(label: str | None) -> str:
+    return (label or "").rpartition("/")[2]
+
+
+def remember(
+    database: Database,
+    connection: Connection,
+    results: Results,
+    identities: Sequence[str],
+    batch: int,
+) -> None:
+    for form in _forms(results, identities):
+        [digest], [reverse] = (_digests(rows, [len(form)]) for rows in (form, form[::-1]))
+        row = {"digest": digest, "reverse_digest": reverse, "length": len(form), "batch": batch}
+        statement = database.upsert(imports).values(**row, time=time.time())
+        connection.execute(statement.on_conflict_do_nothing())

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request
 from pydantic import BaseModel
 
-from paddock.arena.battle_files import read_battles
+from paddock.arena.battle_files import read_identified_battles
 from paddock.arena.names import join_spellings
 from paddock.errors import ConflictError
 from paddock.gateway.api.bodies import read_bytes
@@ -75,13 +75,22 @@ def _standings_changed(gateway: Gateway) -> None:
     gateway.champions.clear()
 
 
-def _import(gateway: Gateway, data: bytes, name: str, voter: str, all_rows: bool) -> Imported:
-    ledger = gateway.ledger
-    results = [(each.left, each.right, _WINNERS[each.score]) for each in read_battles(data, name)]
+def _import(
+    gateway: Gateway, data: bytes, name: str, encoding: str | None, voter: str, all_rows: bool
+) -> Imported:
+    ledger, read = gateway.ledger, read_identified_battles(data, name, encoding)
+    results = [(each.left, each.right, _WINNERS[each.score]) for each, _ in read]
     pairs = dict.fromkeys((a, b) for a, b, _ in results)
     ids = [each.id for each in ledger.submissions.summaries()]
     joined = join_spellings(pairs, ids, ledger.battles.rated_names())
-    added = ledger.battles.add_imported(results, voter, name, joined, all_rows=all_rows)
+    added = ledger.battles.add_imported(
+        results,
+        voter,
+        name,
+        joined,
+        identities=[identity for _, identity in read],
+        all_rows=all_rows,
+    )
     _standings_changed(gateway)
     earlier = added.earlier.batch if added.earlier else None
     return Imported(
@@ -101,11 +110,12 @@ async def import_battles(
     gateway: Current,
     caller: Admin,
     name: Annotated[str, Query(max_length=300, description="The file's name.")] = "The file",
+    encoding: Annotated[str | None, Query(pattern=r"^[\w -]{1,40}$")] = None,
     all_rows: Annotated[bool, Query(description="Also rows that were imported before.")] = False,
 ) -> Imported:
     """Add a file of battles, of up to 64 MiB, as one batch. Rows imported before are left out."""
     data, name = await read_bytes(request, _MAX_IMPORT_MIB), name.replace("\0", "")
-    return await asyncio.to_thread(_import, gateway, data, name, caller.name, all_rows)
+    return await asyncio.to_thread(_import, gateway, data, name, encoding, caller.name, all_rows)
 
 
 @router.get("/admin/batches")
