@@ -39,6 +39,7 @@ def test_another_code_page_is_named_and_read_once_it_is_given(encoding, text):
         decode(text.encode(encoding), "f")
     assert f"--encoding {encoding}" in refusal.value.hint
     assert decode(text.encode(encoding), "f", encoding) == text
+    assert decode(text.encode(), "f", encoding) == text
 
 
 @pytest.mark.parametrize(("encoding", "message"), [("hex", "no encoding"), ("utf-8", "in utf-8")])

@@ -25,7 +25,7 @@ _SAMPLE_BYTES = 8 * 2**20
 _HINT = "Save it as UTF-8, or name its encoding with `--encoding`."
 
 
-def _encoding_of(data: bytes, name: str) -> str:
+def _choose_encoding(data: bytes, name: str, given: str | None) -> str:
     import chardet
 
     sample = _LONG_ASCII.sub(rb"\1\2", data)
@@ -38,6 +38,9 @@ def _encoding_of(data: bytes, name: str) -> str:
     )
     scores = {each["encoding"]: each["confidence"] for each in guesses}
     found = max(scores, key=lambda each: scores[each] + _CLEAR_LEAD * (each == "cp1252"))
+    # A command's `--encoding` is for all of its files, of which some may be UTF-8.
+    if given and found not in ("utf-8", "utf-8-sig"):
+        return given
     if found is None:
         raise InputError(f"{name} is not a text file.", "Save it as UTF-8, without control codes.")
     if found in _REFUSED:
@@ -58,14 +61,14 @@ def _decoding(name: str, encoding: str) -> Iterator[None]:
 
 def decode(data: bytes, name: str, encoding: str | None = None) -> str:
     """Turn a file's bytes into text with `\\n` line ends, whichever way an editor saved it."""
-    encoding = encoding or _encoding_of(data, name)
+    encoding = _choose_encoding(data, name, encoding)
     with _decoding(name, encoding):
         return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
 
 
 def decode_lines(file: io.BufferedReader, name: str, encoding: str | None = None) -> Iterator[str]:
     """Yield the lines of a file from `open_bytes`. Its first 8 MiB decide the encoding."""
-    encoding = encoding or _encoding_of(file.peek(), name)
+    encoding = _choose_encoding(file.peek(), name, encoding)
     with _decoding(name, encoding), io.TextIOWrapper(file, encoding) as lines:
         # Files joined end to end have a byte-order mark at each joint.
         yield from (line.removeprefix("\ufeff") for line in lines)

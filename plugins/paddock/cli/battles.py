@@ -13,7 +13,7 @@ from paddock.cli import batches
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.gate import CONVERSATIONS_HELP, RubricOption
 from paddock.cli.gate_views import one_line
-from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.output import EncodingOption, JsonFlag, err, out, print_json
 from paddock.errors import InputError, PaddockError
 from paddock.files import read_bytes
 from paddock.prompts.evaluation_set import Example, read_examples, read_rubric
@@ -30,14 +30,16 @@ def note_joined(spellings: dict[str, str]) -> None:
 
 @app.command("import")
 def import_(
-    file: Annotated[Path, typer.Argument(help="Battles, as CSV or JSON lines.")],
+    file: Annotated[Path, typer.Argument(help="Battles, as CSV, JSON, Parquet or xlsx.")],
     all_rows: Annotated[
         bool, typer.Option("--all-rows", help="Also rows that look as if imported before.")
     ] = False,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Add a file's battles as one batch. Of a file that has grown, only the new rows are added."""
     query = {"name": str(file)[-300:], "all_rows": all_rows}
+    query |= {"encoding": encoding} if encoding else {}
     options = {"content": read_bytes(file), "params": query}
     answer = GatewayClient.connect().call("POST", "/admin/battles/import", **options)
     note_joined(answer["joined_names"])
@@ -137,15 +139,16 @@ def run(
         bool, typer.Option("--private", help="Leave the ratings alone, as a developer's run does.")
     ] = False,
     concurrency: Annotated[int, typer.Option(min=1, max=256, help="Battles at once.")] = 4,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Replay conversations as battles, and let a model vote on them."""
-    examples, key = read_examples(file), load_settings().judge_api_key
+    examples, key = read_examples(file, encoding), load_settings().judge_api_key
     options = {
         "judge": judge,
         "judge_url": judge_url,
         "judge_api_key": key.get_secret_value() if key and judge_url else None,
-        "rubric": read_rubric(rubric) if rubric else None,
+        "rubric": read_rubric(rubric, encoding) if rubric else None,
         "between": between,
         "private": private,
         "label": one_line(file.name)[:200],

@@ -12,7 +12,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 
 from paddock.cli.client import GatewayClient, GatewayDownError, Json
 from paddock.cli.gate_views import as_markdown, as_text
-from paddock.cli.output import JsonFlag, err, print_json
+from paddock.cli.output import EncodingOption, JsonFlag, err, print_json
 from paddock.cli.submissions import Id
 from paddock.prompts.evaluation_set import MAX_EXAMPLE_BYTES, Example, read_examples, read_rubric
 
@@ -21,7 +21,7 @@ _CHECK_SECONDS = 3600
 _POLL_SECONDS = 1
 _STATUSES = {"passed": 0, "failed": 1, "undecided": 3}
 
-CONVERSATIONS_HELP = "Conversations, as JSON lines, CSV, JSON or YAML."
+CONVERSATIONS_HELP = "Conversations, as JSON lines, JSON, YAML, CSV, Parquet or xlsx."
 JudgeOption = Annotated[
     str | None,
     typer.Option(
@@ -93,10 +93,12 @@ def gate(
         Literal["text", "json", "markdown"], typer.Option("--format", help="Of the report.")
     ] = "text",
     markdown: Annotated[bool, typer.Option("--markdown", help="As --format markdown.")] = False,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Exit 0 if a model passed its checks and beats another, 1 if not, and 3 if undecided."""
-    examples, text = read_examples(conversations), read_rubric(rubric) if rubric else None
+    examples = read_examples(conversations, encoding)
+    text = read_rubric(rubric, encoding) if rubric else None
     client = GatewayClient.connect()
     report = run_gate(client, submission_id, against, examples, judge, text, concurrency, timeout)
     if as_json or form == "json":

@@ -7,17 +7,18 @@ import typer
 from rich.table import Table
 
 from paddock.cli.battles import note_joined
-from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.output import EncodingOption, JsonFlag, err, out, print_json
 from paddock.files import read_bytes
 from paddock.settings import load_settings
 
 
 def rate(
-    file: Annotated[Path, typer.Argument(help="Battles, as CSV, JSON lines or a JSON array.")],
+    file: Annotated[Path, typer.Argument(help="Battles, as CSV, JSON, Parquet or xlsx.")],
     keep: Annotated[
         int | None,
         typer.Option(min=1, help="How many top models are safe.", show_default="PADDOCK_KEEP"),
     ] = None,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Rate a file of battles, and say which models a sweep would retire."""
@@ -27,7 +28,7 @@ def rate(
     from paddock.arena.retirement import Contender, Rule, judge
 
     settings = load_settings()
-    battles = read_battles(read_bytes(file), str(file))
+    battles = read_battles(read_bytes(file), str(file), encoding)
     joined = join_spellings((battle.left, battle.right) for battle in battles)
     note_joined(joined)
     tally = tally_of(battles, joined)

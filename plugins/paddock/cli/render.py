@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.output import EncodingOption, JsonFlag, err, out, print_json
 from paddock.cli.requests import RequestFile, Version
 from paddock.errors import PaddockError
 from paddock.settings import Settings, load_settings
@@ -51,7 +51,12 @@ def _look_at_weights(request: Request, settings: Settings) -> tuple[dict[str, An
     return {}, 0, "KEY"
 
 
-def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -> None:
+def render(
+    file: RequestFile,
+    version: Version = 1,
+    encoding: EncodingOption = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Print the InferenceService or Deployment that a request would get. It needs no cluster."""
     import yaml
 
@@ -60,7 +65,7 @@ def render(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -
     from paddock.lifecycle.submit.templating import count_gpus, describe_service
 
     settings = load_settings().model_copy(update={"platform": "kubernetes"})
-    request = admit(read_document(file), settings)
+    request = admit(read_document(file, encoding), settings)
     if not Installation(settings).store_of(request.engine).uri.startswith("s3://"):
         err.print("PADDOCK_STORE is not in S3, so BUCKET stands for the store.")
         settings = settings.model_copy(update={"store": "s3://BUCKET"})

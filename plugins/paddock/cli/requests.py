@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from paddock.cli.folders import with_folders_named
-from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.output import EncodingOption, JsonFlag, err, out, print_json
 from paddock.prompts.conversation import Conversation
 from paddock.settings import load_settings
 from paddock.submission import names
@@ -18,17 +18,22 @@ RequestFile = Annotated[Path, typer.Argument(metavar="FILE", help="A request, as
 Version = Annotated[int, typer.Option(min=1, max=10**9, help="The version to name it as.")]
 
 
-def read_request(file: Path) -> Request:
+def read_request(file: Path, encoding: str | None) -> Request:
     from paddock.lifecycle.submit.admission import admit
 
-    return admit(with_folders_named(read_document(file)), load_settings())
+    return admit(with_folders_named(read_document(file, encoding)), load_settings())
 
 
-def check(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) -> None:
+def check(
+    file: RequestFile,
+    version: Version = 1,
+    encoding: EncodingOption = None,
+    as_json: JsonFlag = False,
+) -> None:
     """Validate a request, without the network."""
     import yaml
 
-    request = read_request(file)
+    request = read_request(file, encoding)
     submission_id = names.submission_id(request.model_repo, version)
     filled = request.model_copy(update={"model_name": request.model_name or submission_id})
     report = {
@@ -45,6 +50,7 @@ def check(file: RequestFile, version: Version = 1, as_json: JsonFlag = False) ->
 def prompt(
     file: RequestFile,
     conversation_file: Annotated[Path, typer.Argument(help="A conversation, as JSON or YAML.")],
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Print the exact text that the model would see. Only its tokenizer is downloaded."""
@@ -52,7 +58,8 @@ def prompt(
     from paddock.prompts.formatter import Formatter
     from paddock.prompts.tokenizer import ChatTokenizer
 
-    request, conversation = read_request(file), Conversation.parse(read_document(conversation_file))
+    request = read_request(file, encoding)
+    conversation = Conversation.parse(read_document(conversation_file, encoding))
     definition, context = read_tokenizer(request, request.revision, load_settings())
     request = request.for_context(context)
     result = Formatter(request, ChatTokenizer(definition)).format(conversation)

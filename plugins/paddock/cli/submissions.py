@@ -10,7 +10,7 @@ import typer
 
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.folders import submittable, with_folders_named
-from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.output import EncodingOption, JsonFlag, err, out, print_json
 from paddock.cli.prepare import BaseModelOption, SubfolderOption
 from paddock.cli.spreadsheet import CsvFlag, print_csv
 from paddock.cli.views import print_grid, print_list, print_record
@@ -93,12 +93,13 @@ def submit(
     idempotency_key: Key = None,
     wait: Wait = False,
     checks: Checks = False,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Deploy a model as the next version of its repo."""
     if not (repo or file or endpoint):
         raise InputError("Name a repo, or give a request with --file.")
-    request = read_document(file) if file else {}
+    request = read_document(file, encoding) if file else {}
     given = {
         "model_repo": repo,
         "endpoint": endpoint,
@@ -143,10 +144,11 @@ def resubmit(
     idempotency_key: Key = None,
     wait: Wait = False,
     checks: Checks = False,
+    encoding: EncodingOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Submit the same request as a new version, at the revision's present commit."""
-    client, changes = GatewayClient.connect(), read_document(file) if file else {}
+    client, changes = GatewayClient.connect(), read_document(file, encoding) if file else {}
     options: Json = {"json": changes, "headers": _headers(idempotency_key)}
     _follow(
         client, client.model("POST", submission_id, "/resubmit", **options), wait, checks, as_json
