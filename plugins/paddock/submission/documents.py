@@ -1,6 +1,7 @@
 """Read a mapping from JSON, YAML or a Python literal, as people write and paste them."""
 
 import ast
+import contextlib
 import io
 import json
 import warnings
@@ -57,24 +58,28 @@ def _literal(node: ast.expr | None) -> Any:
     return ast.literal_eval(node)
 
 
-def parse_literal(text: str, *, only_json: bool = False) -> Any:
-    """Parse JSON or a Python literal. Raises ValueError with JSON's account of the fault."""
+def parse_json(text: str, *, or_python: bool = False) -> Any:
+    """Parse JSON in which no key is repeated. Raises ValueError with an account of the fault."""
     try:
         try:
             return json.loads(text, object_pairs_hook=_mapping)
         except json.JSONDecodeError as error:
-            try:
-                if only_json:
-                    raise
-                with warnings.catch_warnings(action="ignore"):
+            if or_python:
+                with (
+                    contextlib.suppress(SyntaxError, ValueError, TypeError, MemoryError),
+                    warnings.catch_warnings(action="ignore"),
+                ):
                     return _literal(ast.parse(text.strip(), mode="eval").body)
-            except (SyntaxError, ValueError, TypeError, MemoryError):
-                where = f"line {error.lineno}, column {error.colno}"
-                raise ValueError(f"{error.msg} at {where}") from None
+            raise ValueError(f"{error.msg} at line {error.lineno}, column {error.colno}") from None
     except _RepeatedKeyError as error:
         raise ValueError(f"the key `{error}` appears twice") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+
+
+def parse_literal(text: str) -> Any:
+    """Parse JSON or a Python literal, as people paste them into files and forms."""
+    return parse_json(text, or_python=True)
 
 
 def _parse_yaml(text: str) -> Any:

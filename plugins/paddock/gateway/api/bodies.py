@@ -1,7 +1,6 @@
 """Read request bodies, within a limit, and only once the caller is known."""
 
 import asyncio
-import contextlib
 import re
 import time
 from collections.abc import Callable
@@ -11,8 +10,7 @@ from fastapi import Depends, Request
 from pydantic import BaseModel
 
 from paddock.errors import InputError
-from paddock.files import decode
-from paddock.submission.documents import parse_literal
+from paddock.submission.documents import parse_json
 
 T = TypeVar("T")
 _LARGE_BYTES, _LARGE_BYTES_A_SECOND = 64 * 1024, 2**20
@@ -42,14 +40,15 @@ def _whole_characters(escape: re.Match[str]) -> str:
     return escape[1] or "\\ufffd"
 
 
-def _parse(text: str, only_json: bool) -> Any:
-    """An empty body counts as an empty object."""
-    if "\\ud" in text or "\\uD" in text:
-        text = _HALF_A_CHARACTER.sub(_whole_characters, text)
+def _parse(data: bytes) -> Any:
+    """Parse JSON in UTF-8. An empty body counts as an empty object."""
     try:
-        return parse_literal(text or "{}", only_json=only_json)
+        text = data.decode("utf-8-sig")
+        if "\\ud" in text or "\\uD" in text:
+            text = _HALF_A_CHARACTER.sub(_whole_characters, text)
+        return parse_json(text or "{}")
     except ValueError as error:
-        raise InputError(f"The body is not JSON: {error}.") from None
+        raise InputError(f"The body is not JSON: {error}.", "Send JSON in UTF-8.") from None
 
 
 class LargeBodies:
@@ -66,15 +65,12 @@ class LargeBodies:
 
 
 async def read_as(request: Request, read: Callable[[Any], T]) -> T:
-    """`read` is given the body's JSON. Only small, sound UTF-8 is read on the event loop."""
+    """`read` is given the body's JSON. Only a small body is read on the event loop."""
     data = await read_bytes(request)
     if len(data) <= _LARGE_BYTES:
-        with contextlib.suppress(InputError, UnicodeDecodeError):
-            return read(_parse(data.decode(), True))
-    # Python's parser takes a second for a megabyte, in which no other thread can run.
-    only_json = len(data) > _LARGE_BYTES
+        return read(_parse(data))
     large: LargeBodies = request.app.state.large_bodies
-    return await large.take(data, lambda data: read(_parse(decode(data, "The body"), only_json)))
+    return await large.take(data, lambda data: read(_parse(data)))
 
 
 async def read_json(request: Request) -> Any:
