@@ -15,7 +15,6 @@ import pytest
 from paddock.errors import PaddockError, PermanentError
 from paddock.store import cache
 from paddock.store.cache import entry_path, evict, fill, held
-from paddock.store.fetch import fetch, find_artifact
 from paddock.store.location import open_location
 from paddock.store.manifest import MANIFEST
 from paddock.store.reader import MIB
@@ -104,21 +103,6 @@ def test_an_entry_that_is_not_the_stored_artifact_is_fetched_again(root, stored,
 
     assert holds(fill(root, location), files)
     assert folder.stat().st_ino == inode, "running pods have this very folder mounted"
-
-
-@pytest.mark.parametrize("then", ["filled", "evicted"])
-def test_an_entry_of_the_first_release_is_not_left_behind(root, stored, then):
-    location = stored("a")
-    old = root / hashlib.sha256(f"{location.uri}/".encode()).hexdigest()[:24]
-    fetch(find_artifact(location), old / "model")
-    (old / ".lock").touch()
-    location.delete(["model.safetensors"])
-
-    if then == "filled":
-        assert holds(fill(root, location), location.files)
-    else:
-        evict(root, location.uri)
-    assert not old.exists()
 
 
 def test_a_missing_artifact_leaves_nothing_in_the_cache(root, tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from paddock.weights.key import artifact_keys
 from tests.weights.key_cases import date_cases, publish_cases, write_cases
 
 RIGHT = {
@@ -45,11 +46,12 @@ def test_what_was_made_rightly_keeps_its_key(models, plan):
     assert plan("org/beside", base_model="none").key == WRONG["beside"]
 
 
-def test_a_folder_keeps_its_key(models, plan, monkeypatch):
+def test_a_folders_earlier_key_is_still_known(models, plan, monkeypatch):
     date_cases(models)
     monkeypatch.setenv("PADDOCK_MODELS_DIR", str(models))
 
-    assert {name: plan(f"org/{name}").key for name in FOLDERS} == FOLDERS
+    plans = {name: plan(f"org/{name}") for name in FOLDERS}
+    assert {n: artifact_keys(p.checkpoint, p.recipe).earlier for n, p in plans.items()} == FOLDERS
 
 
 def test_what_was_made_wrongly_gets_a_new_key(models, plan):

@@ -5,6 +5,7 @@ from paddock.settings import Settings
 from paddock.store.location import open_location
 from paddock.store.manifest import MANIFEST
 from paddock.weights.mirror import mirror_name, publish
+from paddock.weights.prepare import prepare
 from tests.support.hub import TOKEN
 from tests.support.models import write_model
 
@@ -74,6 +75,19 @@ def test_a_mirror_in_which_a_file_was_swapped_is_not_used(tmp_path, hub, run, de
     run("org/model", tmp_path / "second")
 
     assert (tmp_path / "second" / MANIFEST).read_bytes() == (dest / MANIFEST).read_bytes()
+
+
+def test_each_subfolder_has_a_mirror_of_its_own(tmp_path, hub, plan):
+    for seed, folder in enumerate(["step_1", "step-1"]):
+        write_model(tmp_path / "run" / folder, seed=seed)
+    hub.add("org/run", tmp_path / "run")
+    names = set()
+    for folder in ("step_1", "step-1"):
+        dest = open_location(str(tmp_path / folder))
+        prepare(plan("org/run", subfolder=folder), dest, settings=Settings())
+        names.add(push(tmp_path / folder))
+
+    assert len({hub.repos[name].head for name in names}) == 2
 
 
 def test_a_repo_that_paddock_did_not_make_is_neither_used_nor_overwritten(hub, sharded, run, dest):

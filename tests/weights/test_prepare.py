@@ -1,19 +1,22 @@
 import hashlib
 import json
 import logging
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from paddock.errors import InputError, PaddockError, PermanentError
 from paddock.settings import Settings
-from paddock.store import progress
+from paddock.store import integrity, progress
 from paddock.store.fetch import fetch, find_artifact
 from paddock.store.journal import JOURNAL
 from paddock.store.location import open_location
 from paddock.store.manifest import MANIFEST, read_manifest
 from paddock.store.scratch import scratch_folder
 from paddock.weights.checkpoint.weights import read_weights
+from paddock.weights.key import artifact_keys
 from paddock.weights.plan import needs_loading
 from paddock.weights.source.repo import FolderRepo
 from tests.support.models import edit_json, write_json, write_model
@@ -146,6 +149,45 @@ def test_a_file_lost_from_an_artifact_is_made_again_alone(sharded, run, dest):
 
     assert (repaired.cache_hit, repaired.bytes_written) == (False, len(whole[LAST_SHARD]))
     assert files(dest) == whole
+
+
+def change_in_place(path):
+    """Change the last byte, and keep the size and the modification time."""
+    time.sleep(0.02)
+    before, data = path.stat(), path.read_bytes()
+    path.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_file_damaged_at_its_own_size_is_made_again(sharded, run, dest, monkeypatch, is_large):
+    if is_large:
+        monkeypatch.setattr(integrity, "_ALWAYS_HASHED_BYTES", 0)
+    run(sharded)
+    before = files(dest)
+    change_in_place(dest / LAST_SHARD)
+
+    again = run(sharded)
+
+    assert (again.cache_hit, again.bytes_written) == (False, len(before[LAST_SHARD]))
+    assert files(dest) == before
+
+
+def test_a_source_that_changed_under_the_same_size_and_time_gets_a_new_key(model, plan):
+    key = plan(model).key
+    change_in_place(model / "model.safetensors")
+    assert plan(model).key != key
+
+
+def test_an_artifact_with_an_earlier_key_is_a_hit_until_its_source_changes(model, plan, run, dest):
+    run(model)
+    made = plan(model)
+    edit_json(dest / MANIFEST, key=artifact_keys(made.checkpoint, made.recipe).earlier)
+    assert run(model).cache_hit
+
+    change_in_place(model / "model.safetensors")
+    with pytest.raises(InputError, match="another artifact"):
+        run(model)
 
 
 def test_two_at_once_do_the_work_once(sharded, run, small_blocks):

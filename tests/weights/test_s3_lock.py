@@ -10,10 +10,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from paddock.errors import PaddockError
+from paddock.errors import PaddockError, PermanentError
 from paddock.store import s3_lock
-from paddock.store.location import open_location
-from paddock.store.s3_lock import LOCK
+from paddock.store.location import LOCK, open_location
 from tests.support.s3 import READER
 
 pytestmark = pytest.mark.slow
@@ -154,17 +153,57 @@ def test_a_versioned_bucket_keeps_no_version_of_the_lock(store, client, bucket, 
     assert not {"Versions", "DeleteMarkers"} & client.list_object_versions(Bucket=bucket).keys()
 
 
-def test_a_server_without_conditional_writes_is_still_written_to(model, run, store, client):
-    def refuse(params, **_):
-        if "If-None-Match" in params["headers"]:
-            return SimpleNamespace(status_code=501), {"Error": {"Code": "NotImplemented"}}
-        return None
-
-    client.meta.events.register("before-call.s3.PutObject", refuse)
-
-    assert run(model, store).bytes_written > 0
+def answering(status, code):
+    return SimpleNamespace(status_code=status), {"Error": {"Code": code}}
 
 
-def test_who_may_not_write_can_still_enter(store, s3_server, client, bucket):
-    with open_location(store.uri, lambda: s3_server.client(READER)).lock(impatient()):
-        assert keys(client, bucket) == []
+def refuses_conditions(params, **_):
+    if {"If-None-Match", "If-Match"} & params["headers"].keys():
+        return answering(501, "NotImplemented")
+    return None
+
+
+def ignores_conditions(params, **_):
+    for name in ("If-None-Match", "If-Match"):
+        params["headers"].pop(name, None)
+
+
+@pytest.mark.parametrize("server", [refuses_conditions, ignores_conditions])
+def test_writers_take_turns_without_conditional_writes(store, client, bucket, monkeypatch, server):
+    monkeypatch.setattr(s3_lock, "EXPIRY_SECONDS", 3)
+    client.meta.events.register("before-call.s3.PutObject", server)
+
+    def count(_):
+        location = open_location(store.uri, lambda: client)
+        with location.lock(patient):
+            location.write_bytes("count", (location.read_bytes("count") or b"") + b"x")
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(count, range(3)))
+
+    assert store.read_bytes("count") == b"xxx"
+
+
+def test_a_dead_lock_is_taken_over_where_etags_match_only_unquoted(
+    store, client, bucket, quick_expiry
+):
+    def like_ceph(params, **_):
+        is_quoted = '"' in params["headers"].get("If-Match", "")
+        return answering(412, "PreconditionFailed") if is_quoted else None
+
+    client.put_object(Bucket=bucket, Key=f"models/{LOCK}", Body=b"dead")
+    client.meta.events.register("before-call.s3.PutObject", like_ceph)
+
+    with store.lock(impatient(10)):
+        store.write_bytes("file", b"x")
+
+    assert keys(client, bucket) == ["models/file"]
+
+
+def test_who_may_not_write_gets_a_cache_hit_and_no_lock(model, run, store, s3_server):
+    run(model, store)
+    readers = open_location(store.uri, lambda: s3_server.client(READER))
+
+    assert run(model, readers).cache_hit
+    with pytest.raises(PermanentError, match="Cannot lock"), readers.lock(patient):
+        pass

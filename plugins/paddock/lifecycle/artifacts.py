@@ -10,17 +10,21 @@ from paddock.ledger.runs import Run
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import LEASE_SECONDS, leasing
 from paddock.lifecycle.pod_leases import end_if_abandoned
+from paddock.store.integrity import damaged_files
 from paddock.store.manifest import Manifest, read_manifest
+from paddock.weights.key import Keys
 
 logger = logging.getLogger(__name__)
 
 
 def refer(
-    installation: Installation, run: Run, key: str, by: Reference = "artifact_reference"
+    installation: Installation, run: Run, keys: Keys, by: Reference = "artifact_reference"
 ) -> str:
     """Record the artifact and this submission's use of it, and return its URI."""
     ledger = installation.ledger
     store = installation.store_of(ledger.runs.check(run).request.engine)
+    earlier = ledger.artifacts.locate(store.uri, keys.earlier)
+    key = keys.choose(installation.location(earlier)) if earlier else keys.current
     if (uri := ledger.artifacts.locate(store.uri, key)) is None:
         # Files that this ledger never recorded are someone else's, so ours go beside them.
         taken = set(store.children())
@@ -37,6 +41,13 @@ def whole_manifest(installation: Installation, uri: str) -> Manifest | None:
     location = installation.location(uri)
     manifest = read_manifest(location)
     return None if manifest is None or manifest.damaged(location.sizes()) else manifest
+
+
+def intact_manifest(installation: Installation, uri: str) -> Manifest | None:
+    """Like `whole_manifest`, and slower: it also notices content that has changed."""
+    location = installation.location(uri)
+    manifest = read_manifest(location)
+    return None if manifest is None or damaged_files(location, manifest) else manifest
 
 
 def release(installation: Installation, uri: str, holder: str | None) -> None:

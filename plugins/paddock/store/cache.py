@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import logging
 import os
-import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -16,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from paddock.errors import PaddockError, PermanentError
-from paddock.store.cache_entry import MODEL, OLD_PARTIAL, CacheEntry
+from paddock.store.cache_entry import MODEL, CacheEntry
 from paddock.store.locks import POLL_SECONDS, lock_file, turn
 
 if TYPE_CHECKING:
@@ -31,16 +30,8 @@ STORE_PATIENCE_SECONDS = 5.0
 
 def entry_path(uri: str) -> str:
     """The folder that holds the artifact's files, relative to the cache's root."""
-    return f"{_hashed(uri.rstrip('/'))}/{MODEL}"
-
-
-def _hashed(uri: str) -> str:
-    return hashlib.sha256(uri.encode()).hexdigest()[:24]
-
-
-def _old_entry(root: Path, uri: str) -> CacheEntry:
-    """Release 0.1.0 hashed a URI as it came, and the store's own URIs end with a slash."""
-    return CacheEntry(root / _hashed(uri.rstrip("/") + "/"))
+    name = hashlib.sha256(uri.rstrip("/").encode()).hexdigest()[:24]
+    return f"{name}/{MODEL}"
 
 
 def _entry(root: Path, uri: str) -> CacheEntry:
@@ -49,8 +40,6 @@ def _entry(root: Path, uri: str) -> CacheEntry:
 
 def fill(root: Path, location: "Location") -> Path:
     """Fetch the artifact unless the cache has it, and return its folder. Nothing is evicted."""
-    with contextlib.suppress(OSError):
-        _old_entry(root, location.uri).path.rename(_entry(root, location.uri).path)
     with held(root, location.uri, location, evicts=False) as entry:
         return entry.model
 
@@ -78,7 +67,6 @@ def held(
                 with turn(entry.claim, f"another fetch of {uri}"):
                     # A fetch that was killed has left its claim.
                     entry.claim.write_text("")
-                    shutil.rmtree(entry.path / OLD_PARTIAL, ignore_errors=True)
                     if evicts and complete_manifest(entry.model) != artifact.manifest:
                         claim_room(entry, artifact.manifest.bytes, capacity, uri)
                     fetch(artifact, entry.model, all_ours=True)
@@ -122,7 +110,7 @@ def evict(root: Path, uri: str) -> None:
 
     entry, deadline = _entry(root, uri), time.monotonic() + HOLDER_PATIENCE_SECONDS
     with explained("delete", entry.path):
-        while not (entry.try_remove() and _old_entry(root, uri).try_remove()):
+        while not entry.try_remove():
             if time.monotonic() > deadline:
                 raise PaddockError(
                     f"{uri} cannot leave the model cache, because a service still uses it.",

@@ -10,8 +10,6 @@ from pathlib import Path
 from paddock.store.locks import try_lock_file
 
 MODEL = "model"
-# Where release 0.1.0 kept a download that was under way.
-OLD_PARTIAL = "partial"
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class CacheEntry:
 
     def size(self) -> int:
         total = 0
-        for folder, _, names in (*os.walk(self.model), *os.walk(self.path / OLD_PARTIAL)):
+        for folder, _, names in os.walk(self.model):
             for name in names:
                 with contextlib.suppress(FileNotFoundError):
                     total += Path(folder, name).lstat().st_size
@@ -88,6 +86,6 @@ def entries(root: Path) -> list[CacheEntry]:
         if re.fullmatch("[0-9a-f]{24}", path.name) and not path.is_symlink():
             with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
                 names = {child.name for child in path.iterdir() if child.name[0] != "."}
-                if names <= {MODEL, OLD_PARTIAL}:
+                if names <= {MODEL}:
                     found.append(CacheEntry(path))
     return found

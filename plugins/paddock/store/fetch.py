@@ -52,11 +52,13 @@ def find_artifact(location: Location) -> StoredArtifact:
 
 
 def complete_manifest(folder: Path) -> Manifest | None:
-    """The folder's manifest, if every file that it names is there at its size."""
+    """The folder's manifest, if its files are there at their sizes, and unchanged since it came."""
     with contextlib.suppress(PermanentError, OSError):
-        manifest = read_manifest(FolderLocation(folder))
-        if manifest and all((folder / f.name).stat().st_size == f.size for f in manifest.listing()):
-            return manifest
+        if manifest := read_manifest(FolderLocation(folder)):
+            completed = (folder / MANIFEST).stat().st_ctime_ns
+            found = ((file, (folder / file.name).stat()) for file in manifest.listing())
+            if all(now.st_size == f.size and now.st_mtime_ns <= completed for f, now in found):
+                return manifest
     return None
 
 

@@ -2,18 +2,17 @@
 
 import contextlib
 import errno
-import fcntl
 import os
 import shutil
 import threading
-import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from paddock.errors import InputError, PaddockError, PermanentError
-from paddock.store.local import local_threads, read_local
-from paddock.store.location import Location, Tick, Writer
+from paddock.store.local import local_file, local_threads, read_local
+from paddock.store.location import LOCK, Location, Tick, Writer
+from paddock.store.locks import turn
 from paddock.store.manifest import MANIFEST
 from paddock.store.reader import MIB, File
 
@@ -63,13 +62,11 @@ class FolderLocation(Location):
                 elif entry.name != "lost+found":
                     yield from self._walk(entry)
 
-    def sizes(self) -> dict[str, int]:
-        sizes = {}
+    def objects(self) -> Iterator[File]:
         for path in self._walk(self.path):
-            if path.suffix != _PARTIAL:
+            if path.suffix != _PARTIAL and path.name != LOCK:
                 with contextlib.suppress(FileNotFoundError):
-                    sizes[path.relative_to(self.path).as_posix()] = path.lstat().st_size
-        return sizes
+                    yield local_file(path.relative_to(self.path).as_posix(), path.lstat())
 
     def read_bytes(self, name: str) -> bytes | None:
         with explained("read", self.path / name), contextlib.suppress(FileNotFoundError):
@@ -109,17 +106,14 @@ class FolderLocation(Location):
 
     @contextlib.contextmanager
     def lock(self, tick: Tick) -> Iterator[None]:
-        # Locking the folder itself leaves no lock file among the model's files.
-        with explained("create", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            while not try_lock(descriptor):
-                tick()
-                time.sleep(0.1)
+        with contextlib.ExitStack() as holding:
+            with explained("create", self.path):
+                self.path.mkdir(parents=True, exist_ok=True)
+            with explained("lock", self.path):
+                # A file, since NFS cannot lock a folder.
+                other = f"another prepare of {self.path}"
+                holding.enter_context(turn(self.path / LOCK, other, tick))
             yield
-        finally:
-            os.close(descriptor)
 
     def require_room(self, size: int) -> None:
         with explained("check", self.path):
@@ -131,16 +125,6 @@ class FolderLocation(Location):
                 f"and {usage.free:,} are free.",
                 _ROOM_HINT,
             )
-
-
-def try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError:
-        pass  # NFS cannot lock a folder. There, only the ledger's lease keeps writers apart.
-    return True
 
 
 class _FileWriter(Writer):

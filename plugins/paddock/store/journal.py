@@ -4,13 +4,15 @@ The journal is the first file written and gives way to the manifest. It is what 
 prepare's files from someone else's.
 """
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel, ValidationError
 
 from paddock.errors import InputError
-from paddock.store.location import Location
-from paddock.store.manifest import MANIFEST, FileName, Manifest, StoredFile
+from paddock.store.integrity import damaged_files
+from paddock.store.location import Location, Tick
+from paddock.store.manifest import MANIFEST, FileName, Manifest, StoredFile, read_manifest
 
 JOURNAL = "paddock-unfinished.json"
 
@@ -98,6 +100,35 @@ class Journal:
 
     def _save(self) -> None:
         self._dest.write_bytes(JOURNAL, self._entries.model_dump_json().encode())
+
+
+@contextlib.contextmanager
+def writing(
+    dest: Location, key: str, installation: str | None, tick: Tick
+) -> Iterator[Manifest | Journal]:
+    """The artifact's manifest if it is there intact, or else its journal, under the lock.
+
+    A cache hit needs no lock, so it needs no right to write.
+    """
+
+    def look() -> tuple[Manifest | None, list[str] | None]:
+        found = read_manifest(dest)
+        return found, damaged_files(dest, found, tick) if found and found.key == key else None
+
+    manifest, damaged = look()
+    if manifest and damaged == [] and JOURNAL not in dest.sizes():
+        yield manifest
+        return
+    with dest.lock(tick):
+        manifest, damaged = look()
+        if manifest and damaged == []:
+            dest.delete([JOURNAL])
+            yield manifest
+            return
+        journal = Journal(dest, key, installation, manifest)
+        for name in damaged or ():
+            journal.finished.pop(name, None)
+        yield journal
 
 
 def unfinished_names(dest: Location) -> list[str]:

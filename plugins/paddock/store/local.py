@@ -13,6 +13,10 @@ def local_threads() -> int:
     return min(cores or 2, 8)
 
 
+def local_file(name: str, status: os.stat_result) -> File:
+    return File(name, status.st_size, modified_ns=status.st_mtime_ns, changed_ns=status.st_ctime_ns)
+
+
 def read_local(path: Path, file: File, start: int, buffer: memoryview) -> None:
     try:
         with path.open("rb") as opened:
@@ -21,7 +25,7 @@ def read_local(path: Path, file: File, start: int, buffer: memoryview) -> None:
             now = os.fstat(opened.fileno())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    touched = file.modified_ns not in (None, now.st_mtime_ns)
+    touched = file.changed_ns not in (None, now.st_ctime_ns)
     if count != len(buffer) or now.st_size != file.size or touched:
         raise PaddockError(
             f"{path} changed while it was being read.", "Try again once it is fully written."

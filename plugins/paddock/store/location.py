@@ -2,13 +2,14 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from paddock.errors import InputError
-from paddock.store.reader import Reader, stays_inside
+from paddock.store.reader import File, Reader, stays_inside
 
+LOCK = ".paddock-lock"
 Tick = Callable[[], None]
 """Called during any wait, so that its exception can end the wait."""
 
@@ -44,8 +45,11 @@ class Location(Reader):
         """The names of the sub-folders."""
 
     @abstractmethod
-    def sizes(self) -> dict[str, int]:
+    def objects(self) -> Iterator[File]:
         """Every file at any depth, by its relative name."""
+
+    def sizes(self) -> dict[str, int]:
+        return {file.name: file.size for file in self.objects()}
 
     @abstractmethod
     def read_bytes(self, name: str) -> bytes | None: ...
@@ -74,7 +78,7 @@ class Location(Reader):
 
     @abstractmethod
     def lock(self, tick: Tick) -> contextlib.AbstractContextManager[None]:
-        """Keep other writers out, where the place itself can."""
+        """Wait for other writers, and keep them out."""
 
     def require_room(self, size: int) -> None:
         """Fail early if it is known that `size` more bytes will not fit."""

@@ -10,7 +10,7 @@ import fcntl
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 log = logging.getLogger(__name__)
@@ -49,21 +49,24 @@ def try_lock_file(path: Path, *, shared: bool = False) -> int | None:
     return None
 
 
-def lock_file(path: Path, other: str, *, shared: bool = False) -> int:
+def lock_file(
+    path: Path, other: str, *, shared: bool = False, tick: Callable[[], None] = lambda: None
+) -> int:
     """Wait for the lock. `other` is what the log calls its holder."""
     started, told = time.monotonic(), False
     while (descriptor := try_lock_file(path, shared=shared)) is None:
         if not told and time.monotonic() - started > 0.5:
             log.info("Waiting for %s", other)
             told = True
+        tick()
         time.sleep(POLL_SECONDS)
     return descriptor
 
 
 @contextlib.contextmanager
-def turn(path: Path, other: str) -> Iterator[None]:
+def turn(path: Path, other: str, tick: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Hold an exclusive lock, and leave no file behind."""
-    descriptor = lock_file(path, other)
+    descriptor = lock_file(path, other, tick=tick)
     try:
         yield
     finally:

@@ -25,6 +25,8 @@ class File:
     git_sha1: str | None = None
     modified_ns: int | None = None
     etag: str | None = None
+    changed_ns: int | None = None
+    """When it was last written. Unlike `modified_ns`, no program can set this back."""
 
 
 class Reader(ABC):

@@ -9,11 +9,11 @@ from typing import Any
 
 from paddock.errors import InputError, PaddockError
 from paddock.store.journal import unfinished_names
-from paddock.store.location import Location, Tick, Writer
+from paddock.store.location import LOCK, Location, Tick, Writer
 from paddock.store.manifest import MANIFEST
 from paddock.store.reader import MIB, File
 from paddock.store.s3_bucket import UNSUPPORTED, Bucket, error_code
-from paddock.store.s3_lock import LOCK, S3Lock
+from paddock.store.s3_lock import S3Lock
 from paddock.store.s3_retries import body_of, rereading, rounds
 from paddock.store.s3_upload import S3Writer
 
@@ -64,10 +64,8 @@ class S3Location(Location):
                 for entry in page.get("Contents", ()):
                     if entry["Key"].rpartition("/")[2] not in ("", LOCK):
                         name = entry["Key"].removeprefix(self._prefix)
-                        yield File(name, entry["Size"], etag=entry.get("ETag"))
-
-    def sizes(self) -> dict[str, int]:
-        return {file.name: file.size for file in self.objects()}
+                        written = int(entry["LastModified"].timestamp() * 1e9)
+                        yield File(name, entry["Size"], etag=entry.get("ETag"), changed_ns=written)
 
     def read_bytes(self, name: str) -> bytes | None:
         from botocore.exceptions import ClientError
@@ -108,9 +106,7 @@ class S3Location(Location):
     @contextlib.contextmanager
     def lock(self, tick: Tick) -> Iterator[None]:
         lock = S3Lock(self._bucket, self._prefix)
-        if not lock.acquire(tick):
-            yield
-            return
+        lock.acquire(tick)
         self._lock = lock
         try:
             yield
@@ -146,7 +142,7 @@ class S3Location(Location):
 
     def open_writer(self, name: str, size: int) -> Writer:
         self._confirm_lock()
-        return S3Writer(self._bucket, self._prefix + name, size)
+        return S3Writer(self._bucket, self._prefix + name, size, self._confirm_lock)
 
     def delete(self, names: Iterable[str]) -> None:
         self._confirm_lock()

@@ -1,7 +1,8 @@
 """Writers of one S3 prefix take turns, by conditional writes of one object.
 
 The holder rewrites the object every few seconds. One that has stopped changing is taken over. No
-step compares two machines' clocks.
+step compares two machines' clocks. Where a server refuses or ignores conditions, a writer reads the
+object back after a pause, and the last one to have written it has the lock (Fischer's algorithm).
 """
 
 import contextlib
@@ -13,14 +14,14 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from paddock.errors import PaddockError
-from paddock.store.location import Tick
-from paddock.store.s3_bucket import UNSUPPORTED, Bucket, content_md5, error_code
+from paddock.store.location import LOCK, Tick
+from paddock.store.s3_bucket import Bucket, content_md5, error_code
 
 log = logging.getLogger(__name__)
 
-LOCK = ".paddock-lock"
 EXPIRY_SECONDS = 10.0
 _POLL_SECONDS = 0.25
+_NO_CONDITIONS = ("NotImplemented", "MethodNotAllowed")
 _OUTRUN = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
@@ -38,27 +39,18 @@ class S3Lock:
         self._owner = uuid.uuid4().hex
         self._etag: str | None = None
         self._written_at = 0.0
+        self._has_conditions = True
         self._writing, self._released = threading.Lock(), threading.Event()
 
-    def acquire(self, tick: Tick) -> bool:
-        """False where there is no lock to be had: for a mere reader, or on an older server."""
-        from botocore.exceptions import ClientError
-
+    def acquire(self, tick: Tick) -> None:
         with self._bucket.explained("lock", self._uri):
-            try:
-                self._wait_for_turn(tick)
-            except ClientError as error:
-                if error_code(error) not in UNSUPPORTED:
-                    raise
-                log.debug("Going on without a lock on %s: %s", self._uri, error_code(error))
-                return False
+            self._wait_for_turn(tick)
         threading.Thread(target=self._keep, name="paddock-lock", daemon=True).start()
-        return True
 
     def _wait_for_turn(self, tick: Tick) -> None:
         first_seen: dict[str, float] = {}
         while True:
-            state, now = self._look(), time.monotonic()
+            now, state = time.monotonic(), self._look()
             if state is None or state.owner == self._owner:
                 is_free = True
             else:
@@ -66,10 +58,22 @@ class S3Lock:
                     log.info("Waiting for another prepare of %s", self._uri)
                 watched = now - first_seen.setdefault(state.etag, now)
                 is_free = max(state.age, watched) > EXPIRY_SECONDS
-            if is_free and self._write(state.etag if state else None):
+            if is_free and self._write(state.etag if state else None) and self._is_ours(now):
                 return
             tick()
             time.sleep(_POLL_SECONDS)
+
+    def _is_ours(self, looked_at: float) -> bool:
+        """Whether the write that followed a look at the object has won the lock."""
+        took = time.monotonic() - looked_at
+        # The object exists, so only a server that ignores conditions takes this write.
+        if self._has_conditions and not self._write(None) and self._has_conditions:
+            return True
+        self._has_conditions = False
+        # By then, a rival that also found the lock free has written it.
+        time.sleep(max(EXPIRY_SECONDS / 5, 2 * took))
+        state = self._look()
+        return state is not None and state.etag == self._etag
 
     def _look(self) -> _LockState | None:
         from botocore.exceptions import ClientError
@@ -88,6 +92,23 @@ class S3Lock:
         return _LockState(answer["ETag"], owner, age - 1)
 
     def _write(self, replacing: str | None) -> bool:
+        """Write the object if its ETag is `replacing`, or for None if it does not exist."""
+        from botocore.exceptions import ClientError
+
+        try:
+            if self._has_conditions and replacing:
+                # Ceph and DigitalOcean Spaces match an ETag only without its quotes.
+                return self._put(IfMatch=replacing) or self._put(IfMatch=replacing.strip('"'))
+            if self._has_conditions:
+                return self._put(IfNoneMatch="*")
+        except ClientError as error:
+            if error_code(error) not in _NO_CONDITIONS:
+                raise
+            self._has_conditions = False
+        state = self._look()
+        return (state.etag if state else None) == replacing and self._put()
+
+    def _put(self, **condition: str) -> bool:
         from botocore.exceptions import ClientError
 
         body, started = uuid.uuid4().hex.encode(), time.monotonic()
@@ -98,7 +119,7 @@ class S3Lock:
                 Body=body,
                 ContentMD5=content_md5(body),
                 Metadata={"owner": self._owner},
-                **({"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}),
+                **condition,
             )
         except ClientError as error:
             if error_code(error) not in _OUTRUN:

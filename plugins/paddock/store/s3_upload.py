@@ -22,7 +22,8 @@ def part_size(file_size: int) -> int:
 
 
 class S3Writer(Writer):
-    def __init__(self, bucket: Bucket, key: str, size: int) -> None:
+    def __init__(self, bucket: Bucket, key: str, size: int, confirm_lock: Tick) -> None:
+        self._confirm_lock = confirm_lock
         self._bucket, self._key, self._unsent = bucket, key, size
         self._wanted = (key, size)
         self._uri = f"s3://{bucket.name}/{key}"
@@ -77,6 +78,7 @@ class S3Writer(Writer):
 
     def commit(self) -> None:
         self._pool.shutdown()
+        self._confirm_lock()
         with self._bucket.explained("write", self._uri):
             if self._upload_id is None:
                 self._bucket.put(self._key, self._part.getvalue())

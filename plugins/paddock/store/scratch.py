@@ -10,7 +10,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from paddock.settings import Settings
-from paddock.store.folder import explained, try_lock
+from paddock.store.folder import explained
+from paddock.store.locks import lock_file, try_lock_file
 
 _PREFIX = "paddock-scratch-"
 _OWNER = ".owner"
@@ -24,12 +25,12 @@ def scratch_folder(settings: Settings) -> Iterator[Path]:
         root.mkdir(parents=True, exist_ok=True)
         with FileLock(root / ".lock"):
             for owner in root.glob(f"{_PREFIX}*/{_OWNER}"):
-                with contextlib.suppress(OSError), owner.open("r+") as file:
-                    if try_lock(file.fileno()):
+                with contextlib.suppress(OSError):
+                    if (abandoned := try_lock_file(owner)) is not None:
                         shutil.rmtree(owner.parent, ignore_errors=True)
+                        os.close(abandoned)
             folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=root))
-            descriptor = os.open(folder / _OWNER, os.O_RDWR | os.O_CREAT, 0o600)
-            try_lock(descriptor)
+            descriptor = lock_file(folder / _OWNER, str(folder))
     try:
         yield folder
     finally:

@@ -3,7 +3,6 @@
 Each function takes the plan that would merge the adapter.
 """
 
-import hashlib
 import json
 import re
 import statistics
@@ -14,15 +13,16 @@ from typing import Any
 
 from paddock.errors import InputError
 from paddock.settings import Settings
-from paddock.store.journal import Journal
+from paddock.store.journal import writing
 from paddock.store.location import Location
-from paddock.store.manifest import FORMAT_VERSION, Manifest, Recipe, read_manifest
+from paddock.store.manifest import FORMAT_VERSION, Manifest, Recipe
 from paddock.store.progress import ByteMeter
 from paddock.store.stream import FileJob, literal_job, stream
 from paddock.submission.request import NO_ADAPTER
 from paddock.weights.checkpoint.adapter import factors, peft_name
 from paddock.weights.checkpoint.read import Adapter
 from paddock.weights.checkpoint.unmerged import largest_rank, obstacle, rank_and_alpha
+from paddock.weights.key import Keys
 from paddock.weights.plan import WeightsPlan, make_plan
 from paddock.weights.source import contents
 
@@ -65,13 +65,13 @@ def plan_base(plan: WeightsPlan, settings: Settings, **options: Any) -> WeightsP
     )
 
 
-def adapter_key(plan: WeightsPlan) -> str:
+def adapter_keys(plan: WeightsPlan) -> Keys:
     weights = _adapter(plan).weights
     repo = weights.repo
     files = (repo.file(contents.ADAPTER_CONFIG), *weights.files)
     content = repo.commit or [(file.name, file.size, file.modified_ns) for file in files]
     identity = [FORMAT_VERSION, "lora", repo.label, content, plan.base_model, plan.base_commit]
-    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+    return Keys.of(identity, [(repo, file) for file in files])
 
 
 def store_adapter(
@@ -85,13 +85,12 @@ def store_adapter(
     """Store it, unless it is there whole. An exception from `progress` stops the work."""
     if reason := why_merged(plan):
         raise InputError(reason, "Set `adapter_mode` to `merge`.")
-    adapter, key = _adapter(plan), adapter_key(plan)
+    adapter, key = _adapter(plan), adapter_keys(plan).choose(location)
     meter = ByteMeter(progress, size := adapter.weights.files[0].size)
-    with location.lock(meter.advance):
-        manifest = read_manifest(location)
-        if manifest and manifest.key == key and not manifest.damaged(location.sizes()):
-            return manifest
-        journal, jobs = Journal(location, key, installation, manifest), _jobs(adapter, plan)
+    with writing(location, key, installation, meter.advance) as journal:
+        if isinstance(journal, Manifest):
+            return journal
+        jobs = _jobs(adapter, plan)
         location.require_room(size)
         journal.begin([(job.name, job.size) for job in jobs])
         meter.start("Storing the adapter", size)

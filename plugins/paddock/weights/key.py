@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from paddock.store.manifest import FORMAT_VERSION, Recipe
+from paddock.store.location import Location
+from paddock.store.manifest import FORMAT_VERSION, MANIFEST, Recipe, read_manifest
+from paddock.store.reader import File
 from paddock.submission.names import S3
 from paddock.weights.checkpoint.adapter import changes_shared_weights
 from paddock.weights.checkpoint.read import Checkpoint
@@ -11,7 +15,38 @@ from paddock.weights.source import contents
 from paddock.weights.source.repo import Repo
 
 
+class Keys(NamedTuple):
+    """The keys that an artifact may have. They differ only for one that is made from a folder."""
+
+    current: str
+    earlier: str
+    """That of releases up to 0.2.0, which misses a change that keeps a file's size and mtime."""
+    changed_ns: int
+
+    @classmethod
+    def of(cls, identity: list[object], used: Iterable[tuple[Repo, File]]) -> "Keys":
+        changes = sorted(file.changed_ns or 0 for repo, file in used if not repo.commit)
+        earlier = _hashed(identity)
+        return cls(_hashed([earlier, changes]) if changes else earlier, earlier, max([0, *changes]))
+
+    def choose(self, location: Location) -> str:
+        """The earlier key if `location` has its artifact, made since the source last changed."""
+        manifest = read_manifest(location) if self.earlier != self.current else None
+        if not (manifest and manifest.key == self.earlier):
+            return self.current
+        made = (f.modified_ns or f.changed_ns for f in location.objects() if f.name == MANIFEST)
+        return self.earlier if (next(made, 0) or 0) >= self.changed_ns else self.current
+
+
+def _hashed(identity: list[object]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
+
+
 def artifact_key(checkpoint: Checkpoint, recipe: Recipe) -> str:
+    return artifact_keys(checkpoint, recipe).current
+
+
+def artifact_keys(checkpoint: Checkpoint, recipe: Recipe) -> Keys:
     weights = checkpoint.weights
     repos = [weights.repo]
     used = [(weights.repo, file) for file in (*weights.files, weights.index) if file]
@@ -26,8 +61,7 @@ def artifact_key(checkpoint: Checkpoint, recipe: Recipe) -> str:
         return [S3 if repo.label.startswith(S3) else repo.label, repo.commit or files]
 
     identity = [FORMAT_VERSION, recipe.model_dump(), list(map(content, repos))]
-    text = json.dumps([*identity, *_departures(checkpoint)], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:32]
+    return Keys.of([*identity, *_departures(checkpoint)], used)
 
 
 def _departures(checkpoint: Checkpoint) -> list[str]:

@@ -3,6 +3,8 @@
 import hashlib
 import logging
 import os
+import re
+from functools import partial
 from typing import BinaryIO, cast
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
@@ -26,10 +28,14 @@ log = logging.getLogger(__name__)
 _LONGEST_NAME = 96
 
 
-def mirror_name(org: str, source: str, mode: str) -> str:
+def mirror_name(org: str, source: str, mode: str, subfolder: str | None = None) -> str:
     owner, name = source.split("/")[-2:]
     stem = name if owner.lower() == org.lower() else f"{owner}-{name}"
     suffix = "-" + mode.upper().replace("_", "-")
+    if subfolder:
+        stem += "-" + re.sub(r"[^A-Za-z0-9]+", "-", subfolder).strip("-")
+        # Subfolders may differ only in their punctuation, or past the longest name.
+        suffix = f"-{hashlib.sha256(subfolder.encode()).hexdigest()[:6]}{suffix}"
     return f"{org}/{stem[: _LONGEST_NAME - len(suffix)].rstrip('-.')}{suffix}"
 
 
@@ -54,7 +60,13 @@ def find_mirrored(plan: WeightsPlan, settings: Settings) -> tuple[HubRepo, Manif
         return None
     if is_custom(plan.recipe.weight_format) or plan.source.startswith(S3):
         return None
-    name = mirror_name(settings.mirror_org, plan.source, plan.quantization_mode)
+    named = partial(mirror_name, settings.mirror_org, plan.source, plan.quantization_mode)
+    # Release 0.2.0 pushed a subfolder's artifact under the name of the whole repo.
+    names = dict.fromkeys([named(plan.subfolder), named()])
+    return next(filter(None, (_matching_mirror(name, plan) for name in names)), None)
+
+
+def _matching_mirror(name: str, plan: WeightsPlan) -> tuple[HubRepo, Manifest] | None:
     try:
         repo, manifest = _read_mirror(name)
         if repo is None or manifest is None:
@@ -98,16 +110,18 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
     if manifest.source.startswith(S3):
         log.info("Not publishing %s: it came from S3, and stays there", manifest.source)
         return None
-    name = mirror_name(settings.mirror_org, manifest.source, manifest.quantization_mode)
+    name = mirror_name(
+        settings.mirror_org, manifest.source, manifest.quantization_mode, manifest.subfolder
+    )
     repo, theirs = _read_mirror(name)
     if repo and theirs and theirs.key == manifest.key and _is_intact(repo, theirs):
         log.info("%s is up to date", name)
         return name
     # A push that was cut short leaves an empty private repo, in which nothing can be lost.
     blank = repo and repo.private and repo.names <= {".gitattributes"}
-    if repo and not blank and (theirs is None or theirs.source != manifest.source):
+    if repo and not blank and (theirs is None or _origin(theirs) != _origin(manifest)):
         raise ConflictError(
-            f"{name} exists, and Paddock did not make it from {manifest.source}, "
+            f"{name} exists, and Paddock did not make it from {_origin(manifest)}, "
             "so it was left as it is.",
             "Rename that repo, or set PADDOCK_MIRROR_ORG to another organization.",
         )
@@ -115,6 +129,12 @@ def publish(artifact: Location, *, settings: Settings) -> str | None:
     _push(name, repo, artifact, manifest, stale - set(manifest.files))
     log.info("Published %s", name)
     return name
+
+
+def _origin(manifest: Manifest) -> str:
+    """What a mirror is of. It is replaced only by another commit of the same."""
+    source = "/".join(filter(None, [manifest.source, manifest.subfolder]))
+    return f"{source} on {manifest.base_model}" if manifest.base_model else source
 
 
 def _streamed(artifact: Location, file: File) -> CommitOperationAdd:

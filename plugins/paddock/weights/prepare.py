@@ -4,6 +4,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,13 @@ from pydantic import BaseModel, ConfigDict
 
 from paddock.errors import InputError, PaddockError
 from paddock.settings import Settings
-from paddock.store.journal import JOURNAL, Journal
+from paddock.store.journal import Journal, writing
 from paddock.store.location import Location
-from paddock.store.manifest import Manifest, read_manifest
+from paddock.store.manifest import Manifest
 from paddock.store.progress import ByteMeter, human_bytes
 from paddock.store.stream import FileJob, copy_job, stream
 from paddock.weights.convert.engine_command import EngineCommand
+from paddock.weights.key import artifact_keys
 from paddock.weights.plan import WeightsPlan, needs_loading
 
 log = logging.getLogger(__name__)
@@ -64,11 +66,12 @@ def prepare(
     started = time.monotonic()
     meter = ByteMeter(progress, plan.estimated_bytes)
     read = written = 0
-    with dest.lock(meter.advance):
-        manifest = read_manifest(dest)
-        cache_hit = manifest is not None and manifest.key == plan.key and _is_whole(manifest, dest)
-        if manifest is None or not cache_hit:
-            journal = Journal(dest, plan.key, installation, manifest)
+    plan = replace(plan, key=artifact_keys(plan.checkpoint, plan.recipe).choose(dest))
+    with writing(dest, plan.key, installation, meter.advance) as found:
+        if isinstance(found, Manifest):
+            manifest, cache_hit = found, True
+        else:
+            journal, cache_hit = found, False
             with _work(plan, step, settings, meter) as work:
                 read, written = _write(work, dest, journal, meter)
             manifest = _manifest(plan, installation, work.quantization_mode, journal)
@@ -98,16 +101,6 @@ def prepare(
         model_num_parameters=plan.checkpoint.num_parameters,
         warnings=plan.warnings,
     )
-
-
-def _is_whole(manifest: Manifest, dest: Location) -> bool:
-    sizes = dest.sizes()
-    if damaged := manifest.damaged(sizes):
-        log.warning("%s is missing or damaged, and will be made again", dest.describe(damaged[0]))
-        return False
-    if JOURNAL in sizes:
-        dest.delete([JOURNAL])
-    return True
 
 
 @contextlib.contextmanager

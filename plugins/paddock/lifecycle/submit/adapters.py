@@ -5,14 +5,14 @@ from paddock.ledger.state import Submission
 from paddock.lifecycle import artifacts
 from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.leases import leasing
-from paddock.weights.adapter_artifact import adapter_key, store_adapter
+from paddock.weights.adapter_artifact import adapter_keys, store_adapter
 from paddock.weights.plan import WeightsPlan
 
 
 def is_in_store(installation: Installation, submission: Submission) -> bool:
     """True also of a submission that needs none."""
     uri = submission.adapter_reference
-    return uri is None or artifacts.whole_manifest(installation, uri) is not None
+    return uri is None or artifacts.intact_manifest(installation, uri) is not None
 
 
 def store(installation: Installation, run: Run, plan: WeightsPlan | None) -> None:
@@ -21,7 +21,7 @@ def store(installation: Installation, run: Run, plan: WeightsPlan | None) -> Non
         if earlier := ledger.runs.check(run).adapter_reference:
             artifacts.release(installation, earlier, run.submission_id)
         return
-    uri = artifacts.refer(installation, run, adapter_key(plan), by="adapter_reference")
+    uri = artifacts.refer(installation, run, adapter_keys(plan), by="adapter_reference")
     with leasing(ledger.artifacts.leases, uri, lambda: ledger.runs.check(run)) as lease:
         assert lease is not None
         store_adapter(

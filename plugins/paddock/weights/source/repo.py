@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from paddock.errors import InputError
-from paddock.store.local import local_threads, read_local
+from paddock.store.local import local_file, local_threads, read_local
 from paddock.store.reader import File, Reader
 
 
@@ -71,7 +71,7 @@ class FolderRepo(Repo):
             status = (self.path / name).stat()
         except OSError as error:
             raise InputError(f"Cannot read {self.describe(name)}: {error.strerror}.") from error
-        return File(name, status.st_size, modified_ns=status.st_mtime_ns)
+        return local_file(name, status)
 
     def read_into(self, file: File, start: int, buffer: memoryview, stop: threading.Event) -> None:
         read_local(self.path / file.name, file, start, buffer)
