@@ -41,7 +41,7 @@ def test_with_the_weights_in_sight_it_sizes_the_service(file, hub, tmp_path):
     result = paddock("render", file, "--json", env=env)
     container = server(json.loads(result.stdout))
     assert "--tensor-parallel-size=2" in container["args"]
-    (fetcher,) = json.loads(result.stdout)["spec"]["template"]["spec"]["initContainers"]
+    fetcher, _ = json.loads(result.stdout)["spec"]["template"]["spec"]["initContainers"]
     assert fetcher["args"][1].startswith("s3://bucket/prefix/artifacts/")
     assert result.stderr == ""
 

@@ -33,6 +33,7 @@ NOTES = ["{source}@{commit}", "$(touch pwned); `id` *"]
 @pytest.fixture(autouse=True)
 def engines(tmp_path, monkeypatch):
     own = declaration(tmp_path / "own", *NOTES)
+    own["prepare"]["secrets"], own["serve"]["secrets"] = ["MAKER_LICENCE"], ["SERVER_LICENCE"]
     write_json(path := tmp_path / "engines.json", {"own": own, "plain": {"serve": own["serve"]}})
     monkeypatch.setenv("PADDOCK_ENGINES_FILE", str(path))
     return path
@@ -56,8 +57,19 @@ def test_an_engine_without_prepare_shares_paddocks_artifact(pipeline):
     assert second.status == "deployed"
 
 
+def test_a_submission_joins_no_service_that_has_old_flags(pipeline, engines):
+    old = pipeline.deploy(engine="plain")
+    serve = json.loads(engines.read_text())["plain"]["serve"]
+    write_json(engines, {"plain": {"serve": serve | {"environment": {"FASTER": "1"}}}})
+    new, joiner = pipeline.deploy(engine="plain"), pipeline.deploy(engine="plain")
+    assert old.service.name != new.service.name == joiner.service.name
+
+
 def test_an_engine_prepares_its_own_weights_in_its_own_store(pipeline, tmp_path, monkeypatch):
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "for the store only")
+    granted = {"MAKER_LICENCE", "SERVER_LICENCE", "HF_TOKEN"}
+    given = granted | {"AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID", "PGPASSWORD", "SENTRY_DSN"}
+    for name in given:
+        monkeypatch.setenv(name, "not for every child")
     source = pipeline.model(replies=[" Unpacked."])
     (source / "modeling.py").write_text("raise SystemExit")
     first, second = pipeline.deploy(engine="own"), pipeline.deploy(engine="own")
@@ -72,7 +84,9 @@ def test_an_engine_prepares_its_own_weights_in_its_own_store(pipeline, tmp_path,
     seen = json.loads((stored / "seen.json").read_text())
     assert seen["notes"] == ["acme/tiny@main", NOTES[1]]
     assert seen["environment"]["PROFILE"] == "s0"
-    assert "AWS_SECRET_ACCESS_KEY" not in seen["environment"]
+    assert given & set(seen["environment"]) == {"MAKER_LICENCE", "HF_TOKEN"}
+    server = pipeline.installation.platform._daemon(first.service.name).process()
+    assert given & set(server.environ()) == {"SERVER_LICENCE"}
     assert "modeling.py" not in seen["files"]
     mirroring = pipeline.installation.settings.model_copy(update={"mirror_org": "acme"})
     assert publish(location, settings=mirroring) is None

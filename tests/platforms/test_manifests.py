@@ -10,6 +10,7 @@ from paddock.platforms.kubernetes.platform import MODES
 from paddock.platforms.kubernetes.prepare_pod import Upload, prepare_pod
 from paddock.settings import load_settings
 from paddock.store.cache import entry_path
+from paddock.weights.convert.engine_command import EngineCommand
 from paddock.weights.plan import make_plan
 from tests.support.kserve import predictor_pod_spec
 from tests.support.models import write_model
@@ -147,6 +148,37 @@ def test_the_transformers_engine_runs_from_our_own_image(make_service, monkeypat
     monkeypatch.setenv("PADDOCK_PREPARE_IMAGE", "ours:1")
     container = server(render(make_service(request={"engine": "transformers"})))
     assert (container["image"], container["command"]) == ("ours:1", ["paddock", "serve"])
+
+
+def test_a_declared_engines_containers_get_only_the_secrets_that_it_names(make_service, tmp_path):
+    def secrets(container):
+        assert not container.get("envFrom")
+        return [each["name"] for each in container["env"] if "valueFrom" in each]
+
+    service = make_service()
+    spec = service.spec.model_copy(update={"secrets": ["LICENCE"]})
+    assert secrets(server(render(service.model_copy(update={"spec": spec})))) == ["LICENCE"]
+    step = EngineCommand("maker", ["make", "{model}", "{destination}"], {}, ("LICENCE",))
+    plan = make_plan(write_model(tmp_path / "model"), mode="none", settings=load_settings())
+    upload = Upload("m", "ours", 1, PrepareSpec("image", step=step), [], quantizes=True, plan=plan)
+    manifest = prepare_pod(upload, load_settings(), {})
+    converter = manifest["spec"]["initContainers"][-1]
+    assert secrets(converter) == ["LICENCE"]
+    assert manifest["metadata"]["annotations"][NO_ROLE] == converter["name"]
+
+
+@pytest.mark.parametrize(
+    "setting", ["VLLM_IMAGE", "VLLM_STREAMING", "FETCH_IMAGE", "SERVICE_PATCH"]
+)
+def test_the_fingerprint_follows_images_and_flags_and_not_the_request(
+    make_service, monkeypatch, tmp_path, setting
+):
+    before = make_service().fingerprint
+    request = {"generation_params": {"max_input_tokens": 99, "best_of": 3}}
+    assert make_service("other_1_v2", request, gpus=2).fingerprint == before
+    (patch := tmp_path / "patch.yaml").write_text(PATCH)
+    monkeypatch.setenv(f"PADDOCK_{setting}", str(patch) if "PATCH" in setting else "1")
+    assert make_service().fingerprint != before
 
 
 def test_a_host_name_that_is_too_long_is_refused(make_service, monkeypatch):

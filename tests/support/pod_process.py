@@ -61,7 +61,9 @@ class Container:
             variables |= self._secret(source["secretRef"])
         for entry in self.spec.get("env", ()):
             if reference := entry.get("valueFrom", {}).get("secretKeyRef"):
-                variables[entry["name"]] = self._secret(reference)[reference["key"]]
+                found = self._secret(reference)
+                if reference["key"] in found or not reference.get("optional"):
+                    variables[entry["name"]] = found[reference["key"]]
             else:
                 variables[entry["name"]] = expand(entry.get("value", ""), variables)
         return variables

@@ -21,10 +21,9 @@ class CustomEngine:
 
     @property
     def _step(self) -> EngineCommand | None:
-        prepare = self.declaration.prepare
-        return (
-            EngineCommand(prepare.image, prepare.command, prepare.environment) if prepare else None
-        )
+        if (prepare := self.declaration.prepare) is None:
+            return None
+        return EngineCommand(prepare.image, prepare.command, prepare.environment, prepare.secrets)
 
     @property
     def weight_format(self) -> str:
@@ -62,6 +61,7 @@ class CustomEngine:
             local_command=[program],
             arguments=arguments,
             environment=serve.environment,
+            secrets=list(serve.secrets),
             health_path=serve.health_path,
             omit_fields=list(serve.omit_fields),
             install_hint=f"Put it on PATH, or give its full path in {self.name}'s `serve.command` "

@@ -55,6 +55,12 @@ def _trimmed(text: str) -> str:
     return text.strip()
 
 
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+        raise ValueError(f"`{name}` is not a variable's name")
+    return name
+
+
 Word = Annotated[str, BeforeValidator(_as_text), AfterValidator(_passable)]
 Trimmed = Annotated[Word, AfterValidator(_trimmed)]
 
@@ -66,6 +72,7 @@ class _Program(Document):
     image: Trimmed | None = None
     command: list[Word] = Field(min_length=1)
     environment: dict[str, Word] = Field(default_factory=dict)
+    secrets: tuple[Annotated[str, AfterValidator(_variable)], ...] = ()
 
     @field_validator("command", mode="before")
     @classmethod
@@ -91,12 +98,10 @@ class _Program(Document):
     @classmethod
     def _check_environment(cls, environment: dict[str, str]) -> dict[str, str]:
         for name, value in environment.items():
-            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-                raise ValueError(f"`{name}` is not a variable's name")
-            if is_secret(name) and not value.isdecimal():
+            if is_secret(_variable(name)) and not value.isdecimal():
                 raise ValueError(
                     f"{name} looks like a secret, and these values are shown in manifests and "
-                    "logs; put it in a Kubernetes secret"
+                    "logs; name it in `secrets`"
                 )
             if placeholders([value]) & set(cls.KNOWN):
                 raise ValueError(f"{name} has a placeholder, and only `command` may")
@@ -109,6 +114,13 @@ class Serve(_Program):
 
     health_path: Trimmed = "/health"
     omit_fields: tuple[OptionalField, ...] = ()
+
+    @field_validator("secrets")
+    @classmethod
+    def _has_no_store_keys(cls, secrets: tuple[str, ...]) -> tuple[str, ...]:
+        if any(name.startswith("AWS_") for name in secrets):
+            raise ValueError("must not name AWS_ variables, as those can write to the store")
+        return secrets
 
     @field_validator("health_path")
     @classmethod

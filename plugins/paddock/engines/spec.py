@@ -37,6 +37,8 @@ class ServingSpec(BaseModel, frozen=True):
     local_command: list[str]
     arguments: list[str]
     environment: dict[str, str] = {}
+    # The names of Paddock's own variables that it gets too.
+    secrets: list[str] = []
     health_path: str = "/health"
     dialect: Dialect = "vllm"
     # Fields of a completion request that the server refuses.

@@ -34,6 +34,7 @@ class Need:
         return (
             not self.is_dedicated
             and (service.artifact_uri, service.engine) == (self.artifact_uri, self.engine)
+            and service.definition.get("fingerprint") == self.definition.get("fingerprint")
             and service.context_tokens >= self.context_tokens
             and service.max_adapter_rank >= self.adapter_rank
             and (service.gpus == self.gpus or not self.insists_on_gpus)

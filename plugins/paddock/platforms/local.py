@@ -20,7 +20,7 @@ from paddock.platforms import local_gpus
 from paddock.platforms.local_adapters import LocalAdapters, loader, local_folder
 from paddock.platforms.service import Listed, Observation, Service
 from paddock.processes.daemon import Daemon, port_is_free
-from paddock.processes.programs import environment_without_secrets, find_program, python_path
+from paddock.processes.programs import child_environment, find_program, python_path
 from paddock.store import cache
 from paddock.store.location import Location
 
@@ -203,7 +203,8 @@ def _last_lines(daemon: Daemon) -> list[str]:
 
 def _environment(placement: _Placement) -> dict[str, str]:
     """A server that reads a stranger's files gets none of Airflow's or Paddock's secrets."""
-    service, inherited = placement.service, environment_without_secrets()
+    service = placement.service
+    inherited = child_environment(service.spec.secrets)
     if placement.gpus:
         inherited[local_gpus.VISIBLE] = ",".join(placement.gpus)
     if service.spec.streams_weights:

@@ -17,7 +17,7 @@ from paddock.files import write_private
 from paddock.platforms.adapters import AdapterClient, WantedAdapter, file_name, read_wanted
 from paddock.platforms.service import Observation
 from paddock.processes.daemon import Daemon
-from paddock.processes.programs import environment_without_secrets, python_path
+from paddock.processes.programs import child_environment, python_path
 from paddock.store.cache import entry_path
 
 
@@ -69,7 +69,7 @@ class LocalAdapters:
     def start_loader(self) -> None:
         if self.wanted() and not loader(self._service).process():
             arguments = [str(self._service), str(self._cache), self._endpoint]
-            environment = environment_without_secrets() | {"PYTHONPATH": python_path()}
+            environment = child_environment() | {"PYTHONPATH": python_path()}
             command = [sys.executable, "-P", "-m", "paddock.platforms.local_adapters", *arguments]
             loader(self._service).start(command, environment)
 

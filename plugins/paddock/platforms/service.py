@@ -23,6 +23,8 @@ class Service(BaseModel, frozen=True):
     artifact_bytes: int = 0
     # On Kubernetes. The default is what services were before there was a choice.
     serving: Literal["kserve", "deployment"] = "kserve"
+    # Equal for services of the same images, flags and patch. Empty where that is not known.
+    fingerprint: str = ""
 
     def require_adapters(self) -> None:
         if not self.spec.max_adapter_rank:

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +17,11 @@ from paddock.errors import PaddockError, PermanentError
 from paddock.redaction import is_secret, redact
 
 _KILLED = (-signal.SIGKILL, 128 + signal.SIGKILL)
-_COMPUTING = re.compile(
-    r"PATH|HOME|USER|LOGNAME|LANG|TMPDIR|NO_LOCAL_GGUF|PYTHON\w+"
-    r"|(LC|LD|DYLD|XDG|CUDA|NVIDIA|HIP|ROCR|G?OMP|KMP|MKL|OPENBLAS|(PY)?TORCH\w*|TRITON)_\w+"
+# What a program needs to compute, and the tuning of the engines that Paddock knows.
+_ALLOWED = re.compile(
+    r"PATH|HOME|USER|LOGNAME|LANG|TZ|TMPDIR|CC|CXX|NO_LOCAL_GGUF|PYTHON\w+"
+    r"|(LC|LD|DYLD|XDG|CUDA|NVIDIA|HIP|HSA|ROC[MR]|G?OMP|KMP|MKL|OPENBLAS|(PY)?TORCH\w*|TRITON"
+    r"|NCCL|GLOO|TOKENIZERS|VLLM|FLASHINFER|RUNAI_STREAMER|LLAMA_ARG|GGML)_\w+"
 )
 
 
@@ -41,19 +43,20 @@ def find_program(name: str, hint: str | None) -> str:
     return str(Path(found).absolute())
 
 
-def environment_without_secrets() -> dict[str, str]:
+def child_environment(granted: Collection[str] = ()) -> dict[str, str]:
+    """The variables that a child inherits: those on the allow list, and those named `granted`."""
     return {
         name: value
         for name, value in os.environ.items()
-        if not (is_secret(name) or name.startswith(("AIRFLOW", "_AIRFLOW", "PADDOCK_")))
+        if name in granted or (_ALLOWED.fullmatch(name) and not is_secret(name))
     }
 
 
 def offline_environment(cache: Path) -> dict[str, str]:
     """For a library that opens submitted files: what it needs to compute, and nothing else."""
-    kept = {k: v for k, v in environment_without_secrets().items() if _COMPUTING.fullmatch(k)}
     # An empty cache, so that neither a saved token nor another repo's code is at hand.
-    return kept | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(cache), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(cache), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    return child_environment() | offline
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,16 @@
 """The `template` stage: work out the service that a submission starts if it can join none."""
 
+import hashlib
 import json
 import logging
 
 from paddock.engines.registry import get_engine
 from paddock.engines.sizing import ModelSize, replicas
-from paddock.engines.spec import Workload
+from paddock.engines.spec import Engine, Workload
 from paddock.ledger.runs import Run
 from paddock.ledger.state import Json, Submission
 from paddock.lifecycle.installation import Installation
+from paddock.platforms.kubernetes.patches import read_patch
 from paddock.platforms.service import Service
 from paddock.settings import Settings
 from paddock.submission import names
@@ -20,6 +22,15 @@ logger = logging.getLogger(__name__)
 def count_gpus(request: Request, checkpoint: Json, weight_bytes: int, settings: Settings) -> int:
     engine = get_engine(request.engine or settings.default_engine, settings)
     return engine.count_gpus(ModelSize.of(request, checkpoint, weight_bytes), request.gpus)
+
+
+def _fingerprint(engine: Engine, artifact_uri: str, settings: Settings) -> str:
+    """Hash what this release and its settings put into a service, whichever request starts it."""
+    sample = Workload("sample", 1024, 1, 1, artifact_uri, adapter_rank=0)
+    parts: list[object] = [engine.serving_spec(sample).model_dump(exclude_defaults=True)]
+    if settings.platform == "kubernetes":
+        parts += [settings.serving, settings.fetch_image, read_patch(settings.service_patch)]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def describe_service(
@@ -57,6 +68,7 @@ def describe_service(
         artifact_bytes=artifact_bytes,
         serving=settings.serving,
         spec=engine.serving_spec(workload),
+        fingerprint=_fingerprint(engine, artifact_uri, settings),
     )
 
 

@@ -10,6 +10,10 @@ from paddock.settings import Settings
 RESULT_OPTION = "--result-file=/dev/termination-log"
 # Paddock's pods never talk to Kubernetes. And a Service named `vllm` would set VLLM_PORT to a URL.
 ISOLATED = {"automountServiceAccountToken": False, "enableServiceLinks": False}
+# The chart makes it.
+PREPARE_SECRET = "paddock-prepare"
+# EKS gives a service account's role to every container that this annotation does not name.
+WITHOUT_ROLE = "eks.amazonaws.com/skip-containers"
 
 
 def require_s3(uri: str) -> None:
@@ -33,6 +37,15 @@ def variables(values: dict[str, str]) -> list[Json]:
 def from_secret(name: str) -> list[Json]:
     """Optional, because a service account can carry a cloud identity instead."""
     return [{"secretRef": {"name": name, "optional": True}}]
+
+
+def granted_variables(names: Iterable[str]) -> list[Json]:
+    """These keys of the prepare pods' secret, without the others. It may lack some of them."""
+    secret = {"name": PREPARE_SECRET, "optional": True}
+    return [
+        {"name": name, "valueFrom": {"secretKeyRef": secret | {"key": name}}}
+        for name in sorted(names)
+    ]
 
 
 def confined(user: int | None = None) -> Json:

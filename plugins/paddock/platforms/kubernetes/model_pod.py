@@ -8,9 +8,11 @@ from paddock.platforms.kubernetes.cluster import Json
 from paddock.platforms.kubernetes.containers import (
     ISOLATED,
     RESULT_OPTION,
+    WITHOUT_ROLE,
     confined,
     from_secret,
     gpu_toleration,
+    granted_variables,
     literal,
     require_s3,
     variables,
@@ -36,8 +38,7 @@ _SPARE_DISK = 2 * 2**30
 
 
 def metadata(service: Service, settings: Settings) -> Json:
-    # EKS gives a service account's role to every container that is not named here.
-    keyless = {} if service.spec.streams_weights else {"eks.amazonaws.com/skip-containers": SERVER}
+    keyless = {} if service.spec.streams_weights else {WITHOUT_ROLE: SERVER}
     return {
         "name": service.name,
         "namespace": settings.namespace,
@@ -72,12 +73,13 @@ def _server(service: Service, settings: Settings) -> Json:
     disk = math.ceil((_SPARE_DISK + is_on_node * service.artifact_bytes) / 2**30)
     requests = {"cpu": str(2 * share), "memory": f"{12 * share}Gi"}
     health = {"httpGet": {"path": spec.health_path, "port": PORT}, "timeoutSeconds": 5}
+    environment = {"HF_HUB_OFFLINE": "1"} | spec.environment
     return {
         "name": SERVER,
         "image": spec.image,
         "command": literal(spec.command),
         "args": literal(spec.fill(model=model, host="0.0.0.0", port=PORT)),
-        "env": variables({"HF_HUB_OFFLINE": "1"} | spec.environment),
+        "env": variables(environment) + granted_variables({*spec.secrets} - environment.keys()),
         # A server that reads a stranger's files gets the store's keys only if it has to.
         **({"envFrom": from_secret(MODELS_SECRET)} if spec.streams_weights else {}),
         "ports": [{"containerPort": PORT, "protocol": "TCP"}],

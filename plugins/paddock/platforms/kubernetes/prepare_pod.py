@@ -8,10 +8,13 @@ from paddock.errors import PermanentError
 from paddock.platforms.kubernetes.cluster import Json
 from paddock.platforms.kubernetes.containers import (
     ISOLATED,
+    PREPARE_SECRET,
     RESULT_OPTION,
+    WITHOUT_ROLE,
     confined,
     from_secret,
     gpu_toleration,
+    granted_variables,
     literal,
     variables,
 )
@@ -25,8 +28,6 @@ from paddock.weights.plan import WeightsPlan
 UPLOADER = "base"
 # They run before it, for a custom engine that makes its own weights.
 FETCHER, CONVERTER = "fetch", "prepare"
-# The chart makes it.
-PREPARE_SECRET = "paddock-prepare"
 
 _DISK = "ephemeral-storage"
 _SCRATCH = "/scratch"
@@ -104,6 +105,8 @@ def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
         container["args"].append(f"--made={_MADE}")
         container["volumeMounts"].append({"name": "made", "mountPath": _MADE})
         manifest["spec"]["volumes"].append({"name": "made", "emptyDir": {}})
+        if not any(name.startswith("AWS_") for name in upload.spec.step.secrets):
+            manifest["metadata"]["annotations"][WITHOUT_ROLE] = CONVERTER
         # What a patch gives the main container, such as a volume or a limit, these need too.
         patched = lay_over(manifest, patch)["spec"]["containers"][0]
         manifest["spec"]["initContainers"] = _own_steps(upload.spec.step, upload.plan, patched)
@@ -144,12 +147,16 @@ def _own_steps(step: EngineCommand, plan: WeightsPlan, main: Json) -> list[Json]
     program, *arguments = literal(step.filled(plan, _FETCHED, _MADE))
     environment = {"HOME": _SCRATCH} | step.environment
     inherited = [each for each in main.get("env", ()) if each["name"] not in environment]
+    own = inherited + variables(environment)
     converter = {
         "name": CONVERTER,
         "image": step.image,
         "command": [program],
         "args": arguments,
-        "env": inherited + variables(environment),
+        "env": own + granted_variables(step.granted - {each["name"] for each in own}),
+        "envFrom": [
+            each for each in main.get("envFrom", ()) if [each] != from_secret(PREPARE_SECRET)
+        ],
         # As the user of Paddock's image, which has to read whatever the command writes.
         "securityContext": confined(PADDOCK_USER) | main.get("securityContext", {}),
     }

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paddock.errors import InputError, PermanentError, with_last_lines
-from paddock.processes.programs import environment_without_secrets, find_program, run_program
+from paddock.processes.programs import child_environment, find_program, run_program
 from paddock.store.journal import JOURNAL
 from paddock.store.location import Tick
 from paddock.store.manifest import MANIFEST
@@ -24,12 +24,18 @@ from paddock.weights.source.repo import FolderRepo
 
 log = logging.getLogger(__name__)
 
+_FOR_DOWNLOADS = (
+    *("HF_TOKEN", "HF_ENDPOINT", "HF_HOME", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+)
+
 
 @dataclass(frozen=True)
 class EngineCommand:
     image: str | None
     command: list[str]
     environment: dict[str, str]
+    secrets: tuple[str, ...] = ()
 
     @property
     def weight_format(self) -> str:
@@ -40,6 +46,12 @@ class EngineCommand:
     @property
     def needs_model(self) -> bool:
         return "model" in placeholders(self.command)
+
+    @property
+    def granted(self) -> set[str]:
+        """The variables that it may have from Paddock's own, which include the store's keys."""
+        downloads = "source" in placeholders(self.command)
+        return {*self.secrets, *(_FOR_DOWNLOADS if downloads else ())}
 
     def filled(self, plan: WeightsPlan, model: Path | str, destination: Path | str) -> list[str]:
         if (plan.subfolder or plan.chosen_base) and not self.needs_model:
@@ -63,13 +75,10 @@ class EngineCommand:
 
     def run(self, plan: WeightsPlan, model: Path, destination: Path, tick: Tick) -> None:
         name, *arguments = self.filled(plan, model, destination)
-        environment = environment_without_secrets() | self.environment
-        # A command may download the model itself.
-        environment |= {"HF_TOKEN": os.environ["HF_TOKEN"]} if "HF_TOKEN" in os.environ else {}
         outcome = run_program(
             [self.program(), *arguments],
             destination.parent,
-            environment,
+            child_environment(self.granted) | self.environment,
             tick,
             lambda line: log.info("[prepare] %s", line),
         )
