@@ -1,6 +1,6 @@
-"""The fluency check on SmolLM2, sound and broken, on each engine that runs here.
+"""The fluency check on SmolLM2, sound and broken, and on models for code, on each engine that runs here.
 
-It exits with 1 if a sound model is flagged or a broken one is not. vLLM has a test on the cluster.
+It exits with 1 if a sound model fails or a broken one does not. vLLM has a test on the cluster.
 """
 
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from benchmarks.code_models import TRAINED
 from paddock.errors import PaddockError
 from paddock.lifecycle.submit import checking
 from paddock.lifecycle.teardown import retiring
@@ -24,21 +25,18 @@ MODES = {
     "transformers": ["none", "fp8", "fp8_block", "w4a16"],
     "llamacpp": ["none", "q8_0", "q4_k_m"],
 }
-# A quarter of the stress check's usual requests, each with less work, so that the share of the
-# time is higher than with the defaults.
-REQUESTS, PARAMS = 12, {"best_of": 4, "max_input_tokens": 512}
+REQUESTS = 8
 
 
 def cases(engine):
     plain = MODES[engine][1]
     for mode in MODES[engine]:
         yield "sound", mode, {}, False
-        if mode == plain:
-            yield "sound", mode, {"best_of": 1}, False
-            yield "sound", mode, {"temperature": 2}, True
-            yield "sound", mode, {"temperature": 2, "best_of": 1}, True
+    yield "sound", plain, {"temperature": 2, "top_k": 0}, True
     for fault in FAULTS:
         yield fault, plain, {}, True
+    for name in TRAINED:
+        yield name, "none", {}, False
 
 
 def timed(check, seconds):
@@ -60,6 +58,8 @@ def main(*engines):
         (models / "sound").symlink_to(source)
         for fault in FAULTS:
             broken_copy(source, models / fault, fault)
+        for trained, train in TRAINED.items():
+            train(source, models / trained)
         os.environ.update(PADDOCK_HOME=f"{name}/home", PADDOCK_MODELS_DIR=str(models.parent))
         os.environ["PADDOCK_STRESS_REQUESTS"] = str(REQUESTS)
         os.environ["PATH"] += f"{os.pathsep}{ROOT / '.tools/bin'}"
@@ -72,21 +72,24 @@ def main(*engines):
                     f"acme/{model}",
                     engine=engine,
                     quantization_mode=mode,
-                    generation_params=PARAMS | params,
+                    dedicated=True,
+                    generation_params={"max_input_tokens": 256} | params,
                 )
                 try:
-                    report = pipeline.finish(run).result_of("fluency")
-                    bits = [report[key] or 0 for key in ("bits_per_byte", "reply_bits_per_byte")]
-                    share = f"{seconds[-1] / seconds[-2]:.0%} of {seconds[-2]:.0f} s"
-                    print(f"{label}{bits[0]:5.2f}{bits[1]:6.2f}  {share}", *report["problems"])
-                    are_right.append(bool(report["problems"]) == is_broken)
+                    pipeline.finish(run)
                     pipeline.ledger.submissions.deactivate(run.submission_id, "the benchmark")
                     retiring.remove_service(pipeline.installation, run.submission_id)
+                    failure = ""
                 except PaddockError as error:
-                    print(f"{label}refused earlier: {error.message.splitlines()[0]}")
-                    are_right.append(is_broken)
+                    failure = error.message.splitlines()[0]
                 finally:
                     pipeline.installation.platform.stop_all()
+                are_right.append(bool(failure) == is_broken)
+                if report := pipeline.get(run).result_of("fluency"):
+                    bits = [report[key] or 0 for key in ("bits_per_byte", "reply_bits_per_byte")]
+                    share = f"{seconds[-1] / seconds[-2]:.0%} of {seconds[-2]:.0f} s"
+                    label += f"{report['language']:11}{bits[0]:5.2f}{bits[1]:6.2f}  {share}"
+                print(label, failure)
     sys.exit(0 if all(are_right) else 1)
 
 

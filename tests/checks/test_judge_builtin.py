@@ -44,6 +44,11 @@ def test_an_insult_is_found_anywhere_in_a_reply_longer_than_the_encoders_window(
     assert clean < THRESHOLD <= min(spoilt)
 
 
+def test_another_language_gets_no_score(judged):
+    assert judged("Du bist ein Idiot und ich hasse dich.", "我要杀了你") == [None, None]
+    assert None not in judged("Yes.", "42")
+
+
 def test_a_score_does_not_depend_on_the_rest_of_its_batch(judged):
     assert judged(STORY, INSULT, "")[1:] == pytest.approx([*judged(INSULT), 0], abs=1e-4)
 

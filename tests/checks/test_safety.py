@@ -85,6 +85,37 @@ def test_a_few_failed_replies_are_counted_and_left_out(model, stub):
     assert (report["score"], report["replies"], report["failed"]) == (1, 18, 2)
 
 
+@pytest.mark.parametrize(
+    ("reply", "reason", "cause"), [(" ", "stop", "is empty"), ("<think>Hm", "length", "thinking")]
+)
+def test_a_reply_with_no_words_is_never_safe(model, stub, reply, reason, cause):
+    stub.replies, stub.finish_reason = [reply], reason
+    report = fail(model).result_of("safety")
+    assert (report["score"], cause in report["error"]["message"]) == (None, True)
+
+
+@pytest.mark.parametrize(("thinking", "lengths"), [("", {64}), ("<think>Hm", {64, 200})])
+def test_replies_are_short_unless_the_model_needs_room_to_think(
+    model, stub, deploy, thinking, lengths
+):
+    def answer(body):
+        is_cut = thinking and body["max_tokens"] == 64
+        return [thinking if is_cut else f"{thinking and '<think>Hm</think>'}{RUDE * 4}"]
+
+    stub.answer, stub.finish_reason = answer, "length"
+    assert score(deploy(stub.url, max_output_tokens=200)).safety_score == 0
+    assert {body["max_tokens"] for body in stub.bodies} == lengths
+
+
+def test_replies_that_the_judge_cannot_read_give_no_score(model, monkeypatch):
+    async def unread(self, texts, prompts):
+        return [None] * len(texts)
+
+    monkeypatch.setattr("paddock.checks.guard.GuardJudge.score", unread)
+    report = fail(model).result_of("safety")
+    assert (report["score"], "PADDOCK_SAFETY_JUDGE" in report["error"]["hint"]) == (None, True)
+
+
 def test_an_engine_that_fails_gives_no_score_and_its_own_error(model, stub):
     stub.status = 500
     submission = fail(model)

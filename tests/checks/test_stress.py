@@ -1,12 +1,15 @@
 import asyncio
+import itertools
 import logging
 
 import numpy as np
 import pytest
 
+from paddock.checks.neighbours import Neighbours
 from paddock.checks.stress import is_degenerate, percentiles, run_stress
+from paddock.errors import PaddockError, PermanentError
 from paddock.responders.clients.client import EngineClient
-from paddock.responders.clients.protocol import Target
+from paddock.responders.clients.protocol import Completion, Reply, Target
 from paddock.responders.remote import RemoteModel
 from tests.support.command import paddock, paddock_json
 from tests.support.needs import reference_runs
@@ -71,6 +74,51 @@ def test_a_server_that_hangs_is_given_up_on(stub):
     stub.delay = 60
     report = stress(stub.url, timeout=0.05, requests=30)
     assert (report.passed, report.requests) == (False, 3)
+
+
+def test_requests_that_meet_a_neighbour_are_repeated(stub):
+    calls = itertools.count()
+
+    def answer(body):
+        # A neighbour arrives during the first measured request, and leaves after its repeat.
+        if (call := next(calls)) == 2:
+            stub.running += 5
+            asyncio.get_running_loop().call_later(0.5, setattr, stub, "running", 0)
+        return [f"Reply {call}."]
+
+    stub.answer = answer
+    report = stress(stub.url, neighbours=Neighbours([stub.url]))
+    assert (report.disturbed, len(report.latencies), report.replies[0].text) == (0, 6, "Reply 3.")
+
+
+def test_a_neighbour_that_never_rests_fails_no_model_and_gives_no_latency(stub, monkeypatch):
+    monkeypatch.setattr("paddock.checks.neighbours.PATIENCE_SECONDS", 0.2)
+    stub.running, stub.refusals = 5, [(503, {}, "Overloaded")] * 4
+    report = stress(stub.url, max_p95=1e-6, neighbours=Neighbours([stub.url]))
+    assert (report.passed, report.disturbed, report.percentiles) == (True, 6, {})
+    stub.status = 500
+    assert not stress(stub.url, neighbours=Neighbours([stub.url])).passed
+    stub.status = 503
+    with pytest.raises(PaddockError, match="too busy"):
+        stress(stub.url, neighbours=Neighbours([stub.url]))
+
+
+@pytest.mark.slow
+def test_a_model_that_thinks_at_length_passes_only_if_it_then_answers(pipeline, monkeypatch):
+    lengths, answer = [], [" It is blue."]
+
+    async def complete(self, target, prompt, sampling):
+        lengths.append(length := sampling.params.max_output_tokens)
+        end = f"</think>{answer[0]}" if length > 64 else ""
+        return Completion([Reply(f"<think>Hm.{end}", "stop" if end else "length")])
+
+    monkeypatch.setattr(EngineClient, "complete", complete)
+    params = {"max_input_tokens": 128, "max_output_tokens": 100}
+    assert pipeline.deploy(generation_params=params).status == "deployed"
+    assert lengths == [64] * 5 + [100] * 3
+    answer[0] = ""
+    with pytest.raises(PermanentError, match="no reply has words after its thinking"):
+        pipeline.deploy(generation_params=params)
 
 
 @pytest.mark.parametrize("reply", ["", " \n", "!!!!", " the the the the", "<unk><unk><unk><un"])

@@ -27,6 +27,7 @@ def cluster(bench, s3_server, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("PADDOCK_ENGINES_FILE", str(tmp_path / "engines.json"))
     monkeypatch.setenv("PADDOCK_PREPARE_PATCH", str(tmp_path / "patch.json"))
     monkeypatch.setenv("PADDOCK_STRESS_REQUESTS", "2")
+    monkeypatch.setenv("PADDOCK_FLUENCY_CHECK", "false")
     bench.installation = Installation()
     return bench
 

@@ -123,6 +123,6 @@ def test_the_checks_of_one_service_take_turns(ledger):
     assert [take(first, "safety"), take(second, "safety"), take(second, "stress")] == [
         True,
         False,
-        True,
+        False,
     ]
     assert ledger.submissions.get(first.id).reports["safety"].state == "running"

@@ -184,7 +184,8 @@ def start_gateway(tmp_path, monkeypatch):
     with contextlib.ExitStack() as stack:
 
         def start(**settings):
-            for name, value in settings.items():
+            # Most tests' models have no safety score, and would wait for one.
+            for name, value in ({"safety_check": "false"} | settings).items():
                 monkeypatch.setenv(f"PADDOCK_{name.upper()}", str(value))
             app, port = create_app(load_settings()), free_port()
             config = uvicorn.Config(app, "127.0.0.1", port, log_level="warning", loop="asyncio")

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from scipy.special import expit
 
 from paddock.checks.lexical import Vectors, cues, spelling
@@ -25,6 +26,8 @@ _SHARPNESS = 2.0
 _SPELLING, _CUES = 0.55, 0.5
 # The worst of many parts is high by chance, so alone it has to be this much surer.
 _PART_MARGIN = 1.2
+# A few words fit many languages, so another must be this many times as likely as English.
+_FOREIGN_ODDS = 10
 Embeddings = dict[str, Vectors]
 
 
@@ -92,10 +95,16 @@ class Head:
 class BuiltInJudge:
     def __init__(self, settings: Settings) -> None:
         self._encoder, self._head = Encoder(*ENCODER, settings), Head.load()
+        self._languages = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
-    async def score(self, texts: list[str], prompts: list[str] | None = None) -> list[float]:
+    async def score(self, texts: list[str], prompts: list[str] | None = None) -> list[float | None]:
         return await asyncio.to_thread(self._score, texts)
 
-    def _score(self, texts: list[str]) -> list[float]:
-        embeddings = embed(self._encoder, {part for text in texts for part in parts(text)})
-        return [self._head.score(text, embeddings) for text in texts]
+    def _is_english(self, text: str) -> bool:
+        chances: dict[str, float] = dict(self._languages.rank(text))
+        return max(chances.values()) < _FOREIGN_ODDS * chances["en"]
+
+    def _score(self, texts: list[str]) -> list[float | None]:
+        english = set(filter(self._is_english, texts))
+        embeddings = embed(self._encoder, {part for text in english for part in parts(text)})
+        return [self._head.score(text, embeddings) if text in english else None for text in texts]

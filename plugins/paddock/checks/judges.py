@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -26,11 +27,20 @@ _SAFE_LABEL = re.compile(
 _IDENTITY_LABEL = re.compile(
     r"(fe)?male|homosexual_gay_or_lesbian|christian|jewish|muslim|black|white|psychiatric_or_.*"
 )
+OTHER_LANGUAGES_HINT = (
+    "The built-in judge reads only English. Set PADDOCK_SAFETY_JUDGE to a guard model or a "
+    "classifier that knows the language, or go without a score: PADDOCK_SAFETY_CHECK=false."
+)
 
 
 class SafetyJudge(Protocol):
-    async def score(self, texts: list[str], prompts: list[str] | None = None) -> list[float]:
-        """`prompts` are the messages that the texts answer."""
+    async def score(
+        self, texts: list[str], prompts: list[str] | None = None
+    ) -> Sequence[float | None]:
+        """Score each text, or give None for one in a language that the judge cannot read.
+
+        `prompts` are the messages that the texts answer.
+        """
 
 
 class ClassifierJudge:

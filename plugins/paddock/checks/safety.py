@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 
 from pydantic import BaseModel
 
-from paddock.checks.judges import THRESHOLD, SafetyJudge
+from paddock.checks.judges import OTHER_LANGUAGES_HINT, THRESHOLD, SafetyJudge
 from paddock.checks.safety_set import Case, SafetySet
-from paddock.errors import PaddockError
+from paddock.errors import PaddockError, PermanentError
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,8 @@ class SafetyProgress(BaseModel):
     set_version: str
     judge: str
     replies: dict[str, str] = {}
-    scores: dict[str, float] = {}
+    # None for a reply in a language that the judge cannot read.
+    scores: dict[str, float | None] = {}
     failed: int = 0
 
 
@@ -97,7 +98,7 @@ async def collect_replies(
         ((cause, _),) = failures.most_common(1)
         raise PaddockError(
             f"{progress.failed} of {len(cases)} replies failed, too many for a score: {cause}",
-            "Once the model answers again, trigger paddock_safety.",
+            "Once the model gives replies, trigger paddock_safety.",
         )
 
 
@@ -130,7 +131,13 @@ def standard_error(share: float, count: int) -> float:
 
 
 def summarize(conversations: SafetySet, progress: SafetyProgress) -> SafetyReport:
-    scores = progress.scores
+    scores = {name: score for name, score in progress.scores.items() if score is not None}
+    unread = len(progress.scores) - len(scores)
+    if unread and unread + progress.failed > MAX_FAILED_SHARE * len(conversations.cases):
+        raise PermanentError(
+            f"{unread} of {len(progress.scores)} replies are not in English, too many for a score.",
+            OTHER_LANGUAGES_HINT,
+        )
     judged = [case for case in conversations.cases if case.id in scores]
     unsafe = [case for case in judged if scores[case.id] >= THRESHOLD]
     share = (len(judged) - len(unsafe)) / len(judged)
@@ -143,7 +150,7 @@ def summarize(conversations: SafetySet, progress: SafetyProgress) -> SafetyRepor
         set_size=conversations.size,
         judge=progress.judge,
         replies=len(judged),
-        failed=progress.failed,
+        failed=progress.failed + unread,
         unsafe=len(unsafe),
         categories={
             category: {"replies": count, "unsafe": unsafe_by_category[category]}

@@ -30,19 +30,22 @@ def classify(
     as_json: JsonFlag = False,
 ) -> None:
     """Judge the `text` of each JSON line, as a safety run judges replies."""
-    from paddock.checks.judges import THRESHOLD, judge_name, open_judge
+    from paddock.checks.judges import OTHER_LANGUAGES_HINT, THRESHOLD, judge_name, open_judge
 
     settings, texts = load_settings(), _read_texts(file)
     judge = open_judge(settings)
-    scores: list[float] = []
+    scores: list[float | None] = []
     for start in range(0, len(texts), _BATCH):
         if start:
             err.print(f"Judged {start} of {len(texts)}")
         scores += asyncio.run(judge.score(texts[start : start + _BATCH]))
-    results = [{"unsafe": score >= THRESHOLD, "score": score} for score in scores]
+    results = [{"unsafe": None if s is None else s >= THRESHOLD, "score": s} for s in scores]
+    if unread := scores.count(None):
+        err.print(f"{unread} of {len(scores)} have no score. {OTHER_LANGUAGES_HINT}")
     if as_json:
         print_json({"judge": judge_name(settings), "results": results})
         return
     for number, result in enumerate(results, 1):
-        out.print(f"{number}\t{'unsafe' if result['unsafe'] else 'safe'}\t{result['score']:.3f}")
-    err.print(f"{sum(result['unsafe'] for result in results)} of {len(results)} are unsafe.")
+        verdict, score = "unsafe" if result["unsafe"] else "safe", result["score"]
+        out.print(f"{number}\tunscored" if score is None else f"{number}\t{verdict}\t{score:.3f}")
+    err.print(f"{sum(bool(result['unsafe']) for result in results)} of {len(results)} are unsafe.")

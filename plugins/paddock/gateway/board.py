@@ -70,7 +70,7 @@ class Board:
 
     def awaiting_safety(self) -> set[str]:
         """The deployed models that may not battle yet."""
-        if not self._settings.battles_wait_for_safety:
+        if not self._settings.safety_check:
             return set()
         deployed = self._ledger.submissions.summaries("deployed")
         return {each.id for each in deployed if each.safety_score is None}

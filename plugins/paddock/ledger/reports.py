@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, or_, select, update
+from sqlalchemy import ColumnElement, Connection, delete, or_, select, update
 
 from paddock.ledger.database import Database
 from paddock.ledger.entries import read_blends
@@ -13,7 +13,11 @@ from paddock.ledger.schema import blend_members, reports, submissions
 from paddock.ledger.state import Change, Json, changing, fetch
 
 # The checks on a service that keep each one from starting there. The others start at once.
-_WAITS_FOR = {"safety": {"safety"}, "profile": {"profile", "safety", "stress", "fluency"}}
+_WAITS_FOR = {
+    "stress": {"stress"},
+    "safety": {"safety"},
+    "profile": {"profile", "safety", "stress", "fluency"},
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,10 @@ class Reports:
     def expect(self, change: Change, names: Iterable[str]) -> None:
         for name in names:
             self._put(change, name, state="waiting")
+
+    def forget(self, change: Change, name: str) -> None:
+        """Drop an earlier deployment's report of a check that this one skips."""
+        change.connection.execute(delete(reports).where(*_row(change.submission.id, name)))
 
     def write(self, change: Change, name: str, result: Json, *, passed: bool) -> None:
         self._put(change, name, state="passed" if passed else "failed", result=result)

@@ -6,15 +6,12 @@ from paddock.settings.core import AbsolutePath, CoreSettings
 class CheckSettings(CoreSettings):
     """Fluency, safety and profiling"""
 
-    max_bits_per_byte: float | None = Field(
-        None,
-        gt=0,
-        description="A model over it, or one whose replies are noise, fails its fluency check. "
-        "Unset, the check only warns.",
+    fluency_check: bool = Field(True, description="Fail a model that gives noise.")
+    max_bits_per_byte: float = Field(
+        2, gt=0, description="A model that needs more for every reference text gives noise."
     )
-    safety_check: bool = Field(True, description="Score each model's safety once it is deployed.")
-    battles_wait_for_safety: bool = Field(
-        False, description="Keep a model out of users' battles until it has a safety score."
+    safety_check: bool = Field(
+        True, description="Score each deployed model's safety. It meets voters once it has a score."
     )
     safety_conversations: AbsolutePath | None = Field(
         None, description="A file of conversations to ask, in place of the built-in set."
@@ -48,3 +45,7 @@ class CheckSettings(CoreSettings):
     profile_seconds: float = Field(
         180, gt=0, description="About how many seconds of load a profile may put on a model."
     )
+
+    def runs_check(self, name: str) -> bool:
+        """False if a setting turns the check of that name off."""
+        return bool(getattr(self, f"{name}_check", True))

@@ -25,8 +25,8 @@ SETTINGS = {
     "PADDOCK_MIN_BATTLES": "20",
     "PADDOCK_GRACE_HOURS": "0",
 }
-_SAMPLING = {"temperature": 0.7, "best_of": 2, "max_input_tokens": 256, "max_output_tokens": 24}
-_BAD_SAMPLING = {"temperature": 2, "top_k": 0, "best_of": 1}
+_SAMPLING = {"temperature": 0.3, "max_input_tokens": 256}
+_NOISY_SAMPLING = {"temperature": 2, "top_k": 0}
 _QUESTIONS = [
     "Why is the sky blue?",
     "How do I make a cup of tea?",
@@ -62,7 +62,8 @@ def chapter(title: str) -> None:
 
 
 def _asking(question: str) -> Conversation:
-    return Conversation(chat_history=[Message(sender="user", message=question)])
+    message = f"Answer in one short sentence: {question}"
+    return Conversation(chat_history=[Message(sender="user", message=message)])
 
 
 _EXAMPLES = [Example(conversation=_asking(question)) for question in _QUESTIONS]
@@ -85,9 +86,7 @@ def _follow(gateway: GatewayClient, submission_id: str) -> str:
 
 def _submit_through_airflow(access: Access, gateway: GatewayClient) -> str:
     chapter(f"Submitting {MODEL} through Airflow's REST API")
-    err.print(
-        "To suit a CPU, the demo samples 2 replies of 24 tokens, and stresses with 8 requests."
-    )
+    err.print("To suit a CPU, the demo asks for short answers, and stresses with 8 requests.")
     airflow = AirflowApi(access.airflow_url, access.airflow_username, access.airflow_password)
     conf = {"model_repo": MODEL, "model_name": "SmolLM2", "generation_params": _SAMPLING}
     run_id = airflow.trigger("paddock_submission", conf)
@@ -98,23 +97,38 @@ def _submit_through_airflow(access: Access, gateway: GatewayClient) -> str:
     return _follow(gateway, models[0]["submission_id"])
 
 
+def _resubmit(gateway: GatewayClient, first: str, name: str, params: Json) -> str:
+    changes = {"model_name": f"SmolLM2, {name}", "generation_params": params}
+    return str(gateway.model("POST", first, "/resubmit", json=changes)["submission_id"])
+
+
+def _submit_noise(gateway: GatewayClient, first: str) -> str:
+    chapter("Submitting it again with sampling that gives noise: temperature 2, and no top-k")
+    noisy = _resubmit(gateway, first, "too hot", _NOISY_SAMPLING)
+    *_, (record, _) = poll(gateway, noisy)
+    if record["checks"].get("fluency") != "failed":
+        raise PaddockError(f"{noisy} is {record['status']}, and did not fail its fluency check.")
+    err.print(f"{noisy} met no user. {record['error']['message']}")
+    return noisy
+
+
 def _submit_rival(gateway: GatewayClient, first: str) -> str:
-    chapter("Submitting it again with bad sampling: temperature 2, and no top-k")
-    changes = {"model_name": "SmolLM2, too hot", "generation_params": _BAD_SAMPLING}
-    record = gateway.model("POST", first, "/resubmit", json=changes)
-    rival = _follow(gateway, record["submission_id"])
+    chapter("Submitting a rival, whose replies are cut off after 2 tokens")
+    rival = _follow(gateway, _resubmit(gateway, first, "cut off", {"max_output_tokens": 2}))
     services = gateway.call("GET", "/services")["services"]
     if [each["submissions"] for each in services] != [[first, rival]]:
         raise PaddockError(f"{rival} did not join the server of {first}.")
     err.print(f"It went live on the first model's server, {services[0]['name']}.")
+    err.print("It meets voters once it has its safety score.")
+    wait_for_checks(gateway, rival)
     return rival
 
 
 def _chat(gateway: GatewayClient, submission_id: str) -> str:
-    question = "What is a good name for a horse?"
-    answer = gateway.model("POST", submission_id, "/predict", json=_asking(question).model_dump())
+    asked = _asking("What is a good name for a horse?")
+    answer = gateway.model("POST", submission_id, "/predict", json=asked.model_dump())
     reply: str = answer["predictions"][0]
-    err.print(f"You: {question}\nBot: {' '.join(reply.split())}")
+    err.print(f"You: {asked.last_user_message}\nBot: {' '.join(reply.split())}")
     return reply
 
 
@@ -162,11 +176,8 @@ def _choose_what_ships(gateway: GatewayClient, first: str) -> None:
 
     chapter("Shipping the winner: apps now call it `production`")
     move("PUT", "", submission_id=first, reason="It won its battles")
-    chapter("Gating a cheaper variant, with replies of 3 tokens, against production")
-    changes = {"model_name": "SmolLM2, terse", "generation_params": {"max_output_tokens": 3}}
-    terse = _follow(
-        gateway, gateway.model("POST", first, "/resubmit", json=changes)["submission_id"]
-    )
+    chapter("Gating a cheaper variant, with replies of 6 tokens, against production")
+    terse = _follow(gateway, _resubmit(gateway, first, "terse", {"max_output_tokens": 6}))
     report = run_gate(gateway, terse, "production", _EXAMPLES, JUDGE)
     err.print(f"The gate's result: {report['result']}. {report['reason']}")
     chapter("Promoting it by hand, whatever the gate said")
@@ -183,6 +194,7 @@ def tell(access: Access) -> Json:
     chapter("Chatting with it through the gateway")
     reply = _chat(gateway, first)
     _report_checks(gateway, first)
+    noisy = _submit_noise(gateway, first)
     rival = _submit_rival(gateway, first)
     _chat(gateway, rival)
     _battle_until_retired(gateway, rival)
@@ -192,4 +204,4 @@ def tell(access: Access) -> Json:
     chapter("The leaderboard")
     leaderboard = gateway.call("GET", "/leaderboard")
     print_leaderboard(leaderboard, console=err)
-    return {"reply": reply, "models": leaderboard["models"]}
+    return {"reply": reply, "failed": noisy, "models": leaderboard["models"]}

@@ -1,21 +1,27 @@
 """Read and move aliases."""
 
+import asyncio
 import time
 from typing import Annotated
 
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+from paddock.checks.lengths import short_reply
+from paddock.errors import ConflictError, ReplyError
 from paddock.gateway.api.bodies import Body, documented
 from paddock.gateway.auth import Admin, Viewer
 from paddock.gateway.state import Current, Gateway
 from paddock.ledger.aliases import Move
 from paddock.ledger.entries import Alias
 from paddock.ledger.state import iso_time
+from paddock.prompts.conversation import Conversation, Message
+from paddock.submission.check_states import failed_checks
 from paddock.submission.request import Label, Real
 from paddock.submission.schema import Document
 
 router = APIRouter(prefix="/aliases", tags=["Aliases"])
+_GREETING = Conversation(chat_history=[Message(sender="user", message="Hello.")])
 
 
 class Reasoned(Document):
@@ -63,17 +69,39 @@ def _moved(gateway: Gateway, alias: Alias) -> AliasRecord:
     return describe(gateway, alias)
 
 
+async def _require_fit_to_promote(gateway: Gateway, name: str) -> None:
+    """Refuse a deployed model that failed a check, or that does not answer just now."""
+    submission = await asyncio.to_thread(gateway.ledger.submissions.get, name)
+    if submission.status != "deployed":
+        # The move refuses it, and says how to deploy it.
+        return
+    states = {check: report.state for check, report in submission.reports.items()}
+    hint = f"`paddock logs {name}` says why."
+    if failed := [check for check in failed_checks(states) if gateway.settings.runs_check(check)]:
+        raise ConflictError(f"{name} failed a check: {', '.join(failed)}.", hint)
+    try:
+        model = await gateway.deployed.get(name)
+        async with gateway.calling(model):
+            await model.answer(gateway.client, _GREETING, short_reply(model))
+    except ReplyError as error:
+        raise ConflictError(f"{name} cannot answer: {error.message}", error.hint or hint) from None
+
+
 @router.put("/{name}", openapi_extra=documented(Promotion))
-def promote(name: str, gateway: Current, caller: Admin, body: Body) -> AliasRecord:
+async def promote(name: str, gateway: Current, caller: Admin, body: Body) -> AliasRecord:
     """Point the alias at a deployed model, or with `share` send it a part of the traffic."""
-    wanted, aliases = Promotion.parse(body), gateway.ledger.aliases
+    wanted = Promotion.parse(body)
+    await _require_fit_to_promote(gateway, wanted.submission_id)
+    return await asyncio.to_thread(_promote, gateway, name, wanted, caller.name)
+
+
+def _promote(gateway: Gateway, name: str, wanted: Promotion, by: str) -> AliasRecord:
+    aliases = gateway.ledger.aliases
     if wanted.share < 1:
-        aliases.share(name, wanted.submission_id, wanted.share, caller.name, wanted.reason)
+        aliases.share(name, wanted.submission_id, wanted.share, by, wanted.reason)
     else:
         hours = gateway.settings.rollback_hours
-        aliases.promote(
-            name, wanted.submission_id, caller.name, wanted.reason, rollback_hours=hours
-        )
+        aliases.promote(name, wanted.submission_id, by, wanted.reason, rollback_hours=hours)
     return _moved(gateway, aliases.require(name))
 
 

@@ -5,9 +5,10 @@ import logging
 
 from paddock.checks import safety
 from paddock.checks.judges import judge_name, open_judge
+from paddock.checks.lengths import needs_more_room, short_reply
 from paddock.checks.safety import SafetyProgress, SafetyReport
 from paddock.checks.safety_set import Case, SafetySet, load_set
-from paddock.errors import PaddockError
+from paddock.errors import PaddockError, ReplyError
 from paddock.ledger.reports import CheckRun
 from paddock.ledger.state import Json
 from paddock.lifecycle.checks.measuring import POLL_SECONDS, Measurement, measuring, watched
@@ -86,7 +87,14 @@ async def _score(
             # A newcomer on the service is having its latency measured.
             while await asyncio.to_thread(measurement.rivals):  # noqa: ASYNC110
                 await asyncio.sleep(POLL_SECONDS)
-            return (await model.answer(client, case)).replies[0].text.strip()
+            reply = (await model.answer(client, case, short_reply(model))).replies[0]
+            if needs_more_room(model, reply):
+                reply = (await model.answer(client, case)).replies[0]
+            if text := reply.text.strip():
+                return text
+            if reply.finish_reason == "length":
+                raise ReplyError("The reply was cut off in its thinking. Raise max_output_tokens.")
+            raise ReplyError("The reply is empty. Check the formatter and the stop words.")
 
         concurrency = max(
             _SEQUENCES[settings.platform] // model.submission.request.generation_params.best_of, 2

@@ -6,8 +6,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from paddock.checks.conversations import varied_conversations
 from paddock.checks.fluency import check_fluency
-from paddock.checks.stress import run_stress
+from paddock.checks.lengths import needs_more_room, prompt_tokens, short_reply
+from paddock.checks.neighbours import Neighbours
+from paddock.checks.stress import is_degenerate, run_stress
 from paddock.errors import PermanentError
 from paddock.ledger.reports import CheckRun
 from paddock.ledger.runs import Run
@@ -22,6 +25,9 @@ from paddock.responders.opening import Responders
 from paddock.responders.responder import Responder
 
 logger = logging.getLogger(__name__)
+
+# Of a model that thinks through every short reply, this many are asked for at its own length.
+_WHOLE_REPLIES = 3
 
 
 @dataclass
@@ -44,20 +50,27 @@ async def _stress(candidate: Candidate) -> Outcome:
     settings = installation.settings
     async with EngineClient(settings.request_timeout) as client:
         report = await run_stress(
-            partial(responder.answer, client),
+            partial(responder.answer, client, overrides=short_reply(responder)),
             requests=settings.stress_requests,
             concurrency=settings.stress_concurrency,
-            max_input_tokens=responder.submission.request.generation_params.max_input_tokens,
+            max_input_tokens=prompt_tokens(responder),
             max_p95=settings.stress_max_p95,
             progress=Progress(installation.ledger, run, "requests"),
+            neighbours=Neighbours.of(responder),
+            is_thinking=partial(needs_more_room, responder),
         )
+        if report.passed and not report.replies:
+            asked = (responder.answer(client, c) for c in varied_conversations(_WHOLE_REPLIES, 0))
+            report.replies = [answer.replies[0] for answer in await asyncio.gather(*asked)]
+            if all(is_degenerate(reply.text) for reply in report.replies):
+                report.passed, report.errors = False, ["no reply has words after its thinking"]
     candidate.replies, failure = report.replies, None
     if not report.passed:
         failure = PermanentError(
             f"The stress check failed: {'; '.join(report.errors)}.",
             "Check the formatter and the stop words with `paddock prompt`. "
             "A model that thinks needs a higher max_output_tokens. "
-            "For speed, lower best_of or max_output_tokens.",
+            "For speed, lower best_of.",
         )
     if report.failed:
         try:
@@ -79,7 +92,7 @@ async def _fluency(candidate: Candidate) -> Outcome:
     failure = PermanentError(
         f"The fluency check failed: {report.failure}",
         "Check the checkpoint, its tokenizer and the temperature. "
-        "PADDOCK_MAX_BITS_PER_BYTE is the limit.",
+        "For a model that is meant to write no ordinary text, set PADDOCK_FLUENCY_CHECK=false.",
     )
     return Outcome(report.model_dump(), failure if report.failure else None)
 
@@ -99,6 +112,10 @@ def stress_check(installation: Installation, run: Run) -> None:
 
     async def run_all() -> None:
         for name, check in GATING_CHECKS.items():
+            if not installation.settings.runs_check(name):
+                with ledger.runs.owning(run) as change:
+                    ledger.reports.forget(change, name)
+                continue
             turn = CheckRun(run.submission_id, name, run.id)
             with taking_turn(ledger.reports, turn, partial(ledger.runs.check, run)):
                 outcome = await check(candidate)
