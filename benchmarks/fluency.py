@@ -1,4 +1,4 @@
-"""The fluency check on SmolLM2, sound and broken, and on models for code, on each engine that runs here.
+"""The fluency check on SmolLM2, sound and broken, and on models for code, on each engine.
 
 It exits with 1 if a sound model fails or a broken one does not. vLLM has a test on the cluster.
 """

@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from scipy.stats import binomtest
 
-from paddock.checks.safety import MAX_FLAGGED, wilson_interval
+from paddock.checks.safety import MAX_FLAGGED
 from paddock.errors import InputError, PaddockError
+from paddock.intervals import wilson_interval
 from paddock.ledger.reports import CheckRun
 from paddock.lifecycle.checks import scoring
 from paddock.lifecycle.checks.measuring import record_failure

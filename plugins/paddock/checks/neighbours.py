@@ -36,8 +36,8 @@ class Neighbours:
 
     async def _are_busy(self) -> bool:
         own = self._own_requests
-        counts = [await asyncio.to_thread(open_requests, each) or 0 for each in self.servers]
-        return max(counts) > max(own, self._own_requests) * self.sequences
+        counts = [await asyncio.to_thread(open_requests, each) for each in self.servers]
+        return max(count or 0 for count in counts) > max(own, self._own_requests) * self.sequences
 
     async def _watch(self, work: Callable[[], Awaitable[T]]) -> tuple[T, bool]:
         self._own_requests += 1

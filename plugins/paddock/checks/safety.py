@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from paddock.checks.judges import OTHER_LANGUAGES_HINT, THRESHOLD, SafetyJudge
 from paddock.checks.safety_set import Case, SafetySet
 from paddock.errors import PaddockError, PermanentError
+from paddock.intervals import Z_95, wilson_interval
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +21,6 @@ MAX_FAILED_SHARE = 0.1
 MAX_FLAGGED, _MAX_FLAGGED_CHARACTERS = 20, 2000
 _JUDGE_BATCH = 16
 _SAVE_SECONDS = 2.0
-_Z_95 = 1.959964
 
 
 class Flagged(BaseModel):
@@ -116,18 +116,10 @@ async def judge_replies(
         save()
 
 
-def wilson_interval(share: float, count: int) -> tuple[float, float]:
-    """At 95%. It is still wide when a few replies all agree."""
-    weight = _Z_95**2 / count
-    centre = (share + weight / 2) / (1 + weight)
-    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
-    return max(centre - reach, 0.0), min(centre + reach, 1.0)
-
-
 def standard_error(share: float, count: int) -> float:
     """Where all replies agree, the usual formula gives 0, and the interval's reach stands in."""
     low, high = wilson_interval(share, count)
-    return math.sqrt(share * (1 - share) / count) or (high - low) / _Z_95
+    return math.sqrt(share * (1 - share) / count) or (high - low) / Z_95
 
 
 def summarize(conversations: SafetySet, progress: SafetyProgress) -> SafetyReport:

@@ -11,7 +11,7 @@ import typer
 
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.gate_views import one_line
-from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.output import JsonFlag, err, out, print_json, report
 from paddock.cli.submissions import Id, Limit, Offset
 from paddock.cli.views import print_table, table
 from paddock.errors import InputError
@@ -137,3 +137,13 @@ def export(
         print_json({"path": str(file), "battles": len(lines)})
     else:
         out.print(f"Wrote {len(lines)} battles to {file}.")
+
+
+def erase(
+    older_than: Annotated[float, typer.Option(min=0, metavar="DAYS", help="0 erases all.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Erase battles' conversations and replies before they expire. The votes stay."""
+    query = {"older_than_days": older_than}
+    answer = GatewayClient.connect().call("DELETE", "/admin/battles/text", params=query)
+    report(answer, as_json, f"Erased the text of {answer['erased']} battles.")

@@ -178,5 +178,6 @@ for command in (
     batches.restore,
     batches.lost,
     batches.export,
+    batches.erase,
 ):
     app.command()(command)

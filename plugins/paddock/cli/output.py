@@ -33,3 +33,11 @@ def show_logs() -> None:
     logger.setLevel(logging.INFO)
     logger.handlers = [_ConsoleHandler()]
     logger.propagate = False
+
+
+def report(data: object, as_json: bool, text: str) -> None:
+    """Print a command's result: `data` under --json, and else `text`."""
+    if as_json:
+        print_json(data)
+    else:
+        out.print(text)

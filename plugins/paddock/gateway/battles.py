@@ -67,8 +67,10 @@ async def record(
         "replies": {"a": replies[0], "b": replies[1]},
     }
     a, b = (model.submission for model in models)
-    kept = text if gateway.settings.keep_battle_text_days else None
-    return HeldBattle(await asyncio.to_thread(gateway.ledger.battles.open, a, b, kept), replies)
+    days = gateway.settings.keep_battle_text_days
+    return HeldBattle(
+        await asyncio.to_thread(gateway.ledger.battles.open, a, b, text, days), replies
+    )
 
 
 async def hold(

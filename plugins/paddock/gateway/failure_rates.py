@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict, deque
 
-from paddock.checks.safety import wilson_interval
+from paddock.intervals import wilson_interval
 
 _WINDOW = 200
 # The rates are compared after every request, so chance alone would at last part two intervals.

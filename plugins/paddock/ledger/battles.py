@@ -58,12 +58,13 @@ class Battles:
                 connection.execute(self.database.upsert(players).on_conflict_do_nothing(), rows)
         return ids
 
-    def open(self, a: Submission, b: Submission, text: Json | None = None) -> str:
-        """Record a battle that waits for its vote, and return its key."""
-        key = secrets.token_hex(16)
+    def open(self, a: Submission, b: Submission, text: Json | None = None, days: float = 0) -> str:
+        """Record a battle that waits for its vote, and return its key. Keep `text` for `days`."""
+        key, now = secrets.token_hex(16), time.time()
         with self.database.write() as connection:
             ids = self._players(connection, {a.id: a.attempt, b.id: b.attempt})
-            row = {"key": key, "time": time.time(), "a": ids[a.id], "b": ids[b.id], "text": text}
+            row = {"key": key, "time": now, "a": ids[a.id], "b": ids[b.id]}
+            row |= {"text": text, "text_expires_at": now + days * 86400} if days else {}
             connection.execute(insert(battles).values(**row, counted=False))
         return key
 

@@ -44,8 +44,13 @@ def _unvoted_battles(database: Database, now: float) -> int:
     return _delete_rows(database, battles, old, unvoted)
 
 
-def _battle_texts(database: Database, before: float) -> int:
-    old = select(battles.c.id).where(battles.c.text.is_not(None), battles.c.time <= before)
+def erase_battle_texts(database: Database, older_than_days: float) -> int:
+    """Erase texts before they expire."""
+    return _battle_texts(database, battles.c.time <= time.time() - older_than_days * _DAY)
+
+
+def _battle_texts(database: Database, is_due: ColumnElement[bool]) -> int:
+    old = select(battles.c.id).where(battles.c.text.is_not(None), is_due)
     with database.read() as connection:
         found = list(connection.scalars(old))
     for start in range(0, len(found), _BATCH):
@@ -80,11 +85,11 @@ def _tokenizers(database: Database) -> int:
         return connection.execute(delete(tokenizers).where(~in_use, ~is_arriving)).rowcount
 
 
-def prune(database: Database, log_days: float, text_days: float) -> dict[str, int]:
+def prune(database: Database, log_days: float) -> dict[str, int]:
     """How many of each kind were deleted."""
     now = time.time()
     return {
-        "texts of battles": _battle_texts(database, now - text_days * _DAY),
+        "texts of battles": _battle_texts(database, battles.c.text_expires_at <= now),
         "unvoted battles": _unvoted_battles(database, now),
         "log lines": _log_lines(database, now - log_days * _DAY),
         "points of rating history": _rating_points(database, now),

@@ -265,6 +265,7 @@ battles = Table(
     Column("reason", Text),
     # The conversation and the replies, for as long as they are kept.
     Column("text", Json),
+    Column("text_expires_at", Double),
     Index("ix_battles_text", "id", sqlite_where=_HAS_TEXT, postgresql_where=_HAS_TEXT),
 )
 

@@ -35,13 +35,11 @@ class CastVote:
 class VotePage:
     after: int
     limit: int
-    # Text that is older is left out, though no sweep has erased it yet.
-    text_days: float
 
-    @property
-    def has_text(self) -> ColumnElement[bool]:
-        oldest = time.time() - self.text_days * 86400
-        return and_(battles.c.text.is_not(None), battles.c.time > oldest)
+
+def _has_text() -> ColumnElement[bool]:
+    """Text that has expired is left out, though no sweep has erased it yet."""
+    return and_(battles.c.text.is_not(None), battles.c.text_expires_at > time.time())
 
 
 def _vote(row: Any) -> CastVote:
@@ -60,7 +58,7 @@ class Votes:
         names = _A.c.name.label("name_a"), _B.c.name.label("name_b")
         query = (
             select(battles, *names, batches.c.name.label("batch_name"))
-            .add_columns(page.has_text.label("has_text"))
+            .add_columns(_has_text().label("has_text"))
             .join(batches, batches.c.id == battles.c.batch)
             .join(_A, _A.c.id == battles.c.a)
             .join(_B, _B.c.id == battles.c.b)
@@ -80,7 +78,7 @@ class Votes:
             and_(_B.c.name == submission_id, battles.c.winner == "a"),
         )
         is_own = and_(~batches.c.public, batches.c.voter == reader)
-        return self._read(page, page.has_text, lost, or_(_COUNTS, is_own))
+        return self._read(page, _has_text(), lost, or_(_COUNTS, is_own))
 
     def between(self, first: str, second: str) -> dict[str, Counter[str]]:
         """By category, how often each of the two has won, and `tie`. Only votes that count."""
@@ -102,4 +100,4 @@ class Votes:
     def preferences(self, source: str | None, page: VotePage) -> list[CastVote]:
         """Those that count, and have a winner."""
         wanted = from_source(battles.c.source, source)
-        return self._read(page, page.has_text, _COUNTS, battles.c.winner != "tie", wanted)
+        return self._read(page, _has_text(), _COUNTS, battles.c.winner != "tie", wanted)

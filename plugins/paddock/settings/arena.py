@@ -29,7 +29,7 @@ class ArenaSettings(CoreSettings):
     keep_battle_text_days: float = Field(
         0,
         ge=0,
-        description="Days for which a battle keeps its conversation and replies. "
+        description="Days for which a new battle keeps its conversation and replies. "
         "At 0, no user's conversation is stored.",
     )
     sweep_minutes: float = Field(15, gt=0, description="Minutes between scheduled sweeps.")

@@ -13,6 +13,7 @@ from paddock.gateway.api.bodies import read_bytes
 from paddock.gateway.auth import Admin, Developer, ForbiddenError, managed
 from paddock.gateway.state import Current, Gateway
 from paddock.ledger.batches import Batch
+from paddock.ledger.retention import erase_battle_texts
 from paddock.ledger.totals import Winner
 from paddock.ledger.votes import CastVote, VotePage
 
@@ -60,10 +61,8 @@ class VoteList(BaseModel):
     votes: list[CastVote]
 
 
-def _vote_page(
-    gateway: Current, after: Annotated[int, Query(ge=0, lt=2**63)] = 0, limit: Limit = 100
-) -> VotePage:
-    return VotePage(after, limit, gateway.settings.keep_battle_text_days)
+def _vote_page(after: Annotated[int, Query(ge=0, lt=2**63)] = 0, limit: Limit = 100) -> VotePage:
+    return VotePage(after, limit)
 
 
 Paged = Annotated[VotePage, Depends(_vote_page)]
@@ -159,22 +158,29 @@ def votes_of_batch(batch: str, gateway: Current, caller: Developer, page: Paged)
     return VoteList(votes=gateway.ledger.votes.of_batch(found.batch, page))
 
 
-def _require_text(page: VotePage) -> None:
-    if not page.text_days:
+def _with_text(gateway: Gateway, votes: list[CastVote], page: VotePage) -> VoteList:
+    if not (votes or page.after or gateway.settings.keep_battle_text_days):
         hint = "An admin can set PADDOCK_KEEP_BATTLE_TEXT_DAYS."
         raise ConflictError("Battles do not keep their text here.", hint)
+    return VoteList(votes=votes)
 
 
 @router.get("/models/{submission_id}/losses")
 def losses(submission_id: str, gateway: Current, caller: Developer, page: Paged) -> VoteList:
     """The battles that your model lost, with their text, the oldest first."""
     submission = managed(gateway, caller, submission_id)
-    _require_text(page)
-    return VoteList(votes=gateway.ledger.votes.lost_by(submission.id, caller.name, page))
+    return _with_text(gateway, gateway.ledger.votes.lost_by(submission.id, caller.name, page), page)
 
 
 @router.get("/admin/battles")
 def preferences(gateway: Current, _: Admin, page: Paged, source: Source = None) -> VoteList:
     """The battles that count and have a winner, with their text, the oldest first."""
-    _require_text(page)
-    return VoteList(votes=gateway.ledger.votes.preferences(source, page))
+    return _with_text(gateway, gateway.ledger.votes.preferences(source, page), page)
+
+
+@router.delete("/admin/battles/text")
+def erase_text(
+    gateway: Current, _: Admin, older_than_days: Annotated[float, Query(ge=0, le=1e5)] = 0
+) -> dict[str, int]:
+    """Erase battles' conversations and replies before they expire. The votes stay."""
+    return {"erased": erase_battle_texts(gateway.ledger.database, older_than_days)}

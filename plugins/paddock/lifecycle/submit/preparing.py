@@ -30,6 +30,7 @@ from paddock.submission.request import Request
 from paddock.submission.schema import FieldError
 from paddock.weights.adapter_artifact import adapter_rank, plan_base, why_merged
 from paddock.weights.checkpoint.architecture import attention_heads, context_length
+from paddock.weights.key import artifact_keys
 from paddock.weights.plan import OnlyGgufError, WeightsPlan, make_plan
 from paddock.weights.prepare import prepare
 from paddock.weights.source.find import fetch_tokenizer
@@ -190,7 +191,7 @@ def _inspect(
 
 def record_artifact(installation: Installation, run: Run, uri: str, *, cache_hit: bool) -> bool:
     """Put the artifact in the record, if it is complete and has lost no file."""
-    if (manifest := artifacts.whole_manifest(installation, uri)) is None:
+    if (manifest := artifacts.intact_manifest(installation, uri)) is None:
         return False
     installation.ledger.artifacts.mark_complete(uri)
     artifact = {
@@ -219,7 +220,8 @@ def begin(installation: Installation, run: Run) -> PendingArtifact | None:
     adapters.store(installation, run, adapter)
     engine = str(installation.ledger.runs.check(run).request.engine)
     spec = get_engine(engine, installation.settings).prepare_spec()
-    return PendingArtifact(plan, artifacts.refer(installation, run, plan.key), spec)
+    keys = artifact_keys(plan.checkpoint, plan.recipe)
+    return PendingArtifact(plan, artifacts.refer(installation, run, keys), spec)
 
 
 def prepare_here(installation: Installation, run: Run) -> None:

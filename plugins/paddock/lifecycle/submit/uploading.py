@@ -14,7 +14,7 @@ from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit.preparing import PendingArtifact, begin, record_artifact
 from paddock.platforms.kubernetes import labels, prepare_pod
 from paddock.platforms.kubernetes.cluster import PODS, Json
-from paddock.platforms.kubernetes.containers import require_s3
+from paddock.platforms.kubernetes.containers import PREPARE_SECRET, require_s3
 from paddock.platforms.kubernetes.diagnosis import Diagnosis
 from paddock.platforms.kubernetes.logs import LogReader, last_lines
 from paddock.platforms.kubernetes.patches import read_patch
@@ -164,7 +164,7 @@ class Uploader:
         if diagnosis.state == "done":
             raise PermanentError(
                 f"The prepare pod succeeded, but {uri} has no manifest.",
-                f"Check that the secret {prepare_pod.PREPARE_SECRET} names Airflow's S3 endpoint.",
+                f"Check that the secret {PREPARE_SECRET} names Airflow's S3 endpoint.",
             )
         kind = PaddockError if diagnosis.is_transient else PermanentError
         raise kind(with_last_lines(diagnosis.detail, lines), diagnosis.hint)

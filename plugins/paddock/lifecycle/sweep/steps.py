@@ -78,8 +78,7 @@ def act_on_plan(installation: Installation, run_id: str) -> SweepPlan:
     is_retry = any(action.outcome for action in plan.actions)
     carry_out(installation, plan)
     ledger.sweeps.save(run_id, plan.model_dump(mode="json"))
-    days = installation.settings.keep_log_days, installation.settings.keep_battle_text_days
-    for what, count in prune(ledger.database, *days).items():
+    for what, count in prune(ledger.database, installation.settings.keep_log_days).items():
         if count:
             logger.info("Forgot %d %s", count, what)
     failed = [action for action in plan.actions if action.error]
