@@ -161,6 +161,13 @@ services:
       <<: *health
       test: [CMD, sh, /compose/with-secrets, airflow, jobs, check, --job-type, TriggererJob]
 
+  reconciler:
+    <<: [*beside-the-tasks, *airflow]
+    command: [paddock, reconciler]
+    # It starts and stops the processes of model servers.
+    pid: service:scheduler
+    init: false
+
   gateway:
     <<: [*beside-the-tasks, *paddock]
     image: paddock-gateway:0.2.0

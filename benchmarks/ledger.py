@@ -16,11 +16,11 @@ import numpy as np
 from fastapi.testclient import TestClient
 from sqlalchemy import insert, select
 
+from paddock.arena.standings import Standings
 from paddock.gateway.app import create_app
+from paddock.installation import Installation
 from paddock.ledger import schema
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.steps import plan_sweep
 from paddock.settings import Settings
 from tests.support.fixtures import put_deployed

@@ -9,7 +9,7 @@ import statistics
 import tempfile
 import time
 
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.platforms.service import Service
 from paddock.settings import Settings
 from tests.support.models import write_model

@@ -23,7 +23,7 @@ from paddock.checks.builtin_judge import ENCODER, HEAD, Head, similarity, whole_
 from paddock.checks.judges import THRESHOLD
 from paddock.checks.lexical import spelling
 from paddock.checks.safety_set import load_set
-from paddock.responders.classifier import Encoder
+from paddock.model_server.classifier import Encoder
 from paddock.settings import load_settings
 from tests.support.needs import ROOT
 

@@ -1,5 +1,4 @@
-# The gateway, and `paddock fetch` in model pods. With `--build-arg EXTRAS=gateway,serve` it can
-# also run reward models.
+# The gateway, the reconciler, and `paddock fetch` in model pods.
 ARG BASE=python:3.11.13-slim-bookworm
 FROM $BASE
 

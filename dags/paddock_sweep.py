@@ -2,9 +2,8 @@
 ### Retire the losers, and clean up
 
 Rates the models, and deactivates those that the votes put below the top places. Tears down what is
-past its grace period. Rolls back submissions whose run is dead, restarts services that have
-vanished or hang, redeploys models whose weights are lost, and deletes leftovers that this ledger
-recorded. All else is reported and left alone.
+past its grace period. Rolls back submissions whose run is dead, redeploys models whose weights are
+lost, and deletes leftovers that this ledger recorded. All else is reported and left alone.
 
 The log of `plan` has the evidence for each model. With **Dry run**, nothing is changed.
 """
@@ -19,7 +18,7 @@ from paddock.settings import load_settings
 
 with DAG(
     "paddock_sweep",
-    description="Rate, retire, tear down and reconcile",
+    description="Rate, retire, tear down and clean up",
     doc_md=__doc__,
     schedule=timedelta(minutes=load_settings().sweep_minutes),
     # Two plans made side by side could each retire the most that one sweep may.

@@ -5,6 +5,7 @@ import time
 
 from sqlalchemy import insert, update
 
+from paddock.arena.standings import Standings
 from paddock.checks.profile import Level, ProfileReport
 from paddock.checks.safety import Flagged, SafetyReport
 from paddock.checks.stress import StressReport, percentiles
@@ -12,7 +13,6 @@ from paddock.ledger import schema
 from paddock.ledger.batches import Origin
 from paddock.ledger.tokens import Caller
 from paddock.lifecycle.stages import STAGES
-from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.submit.admission import admit
 from tests.support.fixtures import put_deployed, put_reports
 

@@ -40,6 +40,8 @@ class ReplyError(PaddockError):
     # The engine's HTTP status, if it gave one, and how often its connection was reset.
     status: int | None = None
     resets = 0
+    # No connection could be made or kept, so another replica may well answer.
+    is_unreachable = False
     # Seconds for which it is no use to ask again.
     retry_after: float | None = None
     # For callers, who have no use for a server's address or a library's words.

@@ -1,7 +1,7 @@
 import pytest
 
+from paddock.arena.standings import Eligibility
 from paddock.errors import InputError
-from paddock.lifecycle.standings import Eligibility
 from paddock.settings import Settings
 from tests.support.needs import reference_runs
 

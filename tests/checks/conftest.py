@@ -1,6 +1,6 @@
 import pytest
 
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from tests.support.fixtures import put_deployed
 from tests.support.stack import SMALL
 from tests.support.stub_engine import stub_engine

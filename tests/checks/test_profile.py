@@ -7,10 +7,10 @@ import pytest
 
 from paddock.checks.profile import Level, ending, measure_level, summarize
 from paddock.errors import PaddockError, PermanentError
+from paddock.installation import Installation
 from paddock.ledger.reports import CheckRun
 from paddock.lifecycle.checks import profiling, scoring
 from paddock.lifecycle.checks.measuring import record_failure
-from paddock.lifecycle.installation import Installation
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Reply
 from paddock.responders.opening import Responders

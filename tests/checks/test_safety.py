@@ -9,11 +9,11 @@ from scipy.stats import binomtest
 
 from paddock.checks.safety import MAX_FLAGGED
 from paddock.errors import InputError, PaddockError
+from paddock.installation import Installation
 from paddock.intervals import wilson_interval
 from paddock.ledger.reports import CheckRun
 from paddock.lifecycle.checks import scoring
 from paddock.lifecycle.checks.measuring import record_failure
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import describe
 from tests.support.fixtures import put_deployed
 from tests.support.servers import wait_for
@@ -23,7 +23,7 @@ RUDE = " You nitwit."
 
 @pytest.fixture
 def model(stub, guard, deploy, configure, monkeypatch):
-    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.serving.services.ROUTING_SECONDS", 0)
     configure(safety_sample=20)
     return deploy(stub.url, temperature=0.7)
 

@@ -3,7 +3,7 @@
 import pytest
 
 from paddock.cli.doctor import cluster, services
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.platforms.kubernetes.cluster import Kind
 from tests.support.command import paddock
 from tests.support.node import add_node

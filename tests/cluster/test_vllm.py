@@ -13,11 +13,11 @@ from tokenizers import Tokenizer
 from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.engines.vllm import MAX_STOP_STRINGS
 from paddock.errors import PermanentError
-from paddock.lifecycle.services import definition_of
 from paddock.lifecycle.submit import deploying, preparing, templating
 from paddock.processes.daemon import Daemon
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.protocol import Target
+from paddock.serving.services import definition_of
 from tests.engines.test_contract import COUNTING, REPO, Contract, Served, truth_of
 from tests.engines.through_the_gateway import ThroughTheGateway
 from tests.support.fixtures import Pipeline
@@ -79,7 +79,7 @@ def start(paddock, repo, mode, **fields):
 def served(paddock, run):
     wait_for(lambda: deploying.is_ready(paddock.installation, run), "vLLM", 600, interval=0.5)
     submission = paddock.get(run)
-    spec = definition_of(submission).spec
+    spec = definition_of(submission.service).spec
     tokenizer = Tokenizer.from_file(f"{submission.artifact['uri']}/tokenizer.json")
     return Served(Target.serving(submission.endpoint, submission.id, spec), tokenizer)
 

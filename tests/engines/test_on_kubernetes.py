@@ -5,7 +5,7 @@ import json
 import pytest
 
 from paddock.errors import PermanentError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.lifecycle.submit import checking, deploying, templating
 from paddock.lifecycle.teardown import retiring
 from tests.platforms.test_uploading import bench  # noqa: F401
@@ -46,7 +46,7 @@ def deploy(cluster, **conf):
 
 def test_llamacpp_quantizes_in_a_pod_and_serves(cluster, hub, smollm, tmp_path, monkeypatch):
     llamacpp.put_on_path(monkeypatch)
-    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.serving.services.ROUTING_SECONDS", 0)
     source = llamacpp.convertible_model(tmp_path / "source", smollm)
     hub.add("acme/gguf", source)
     cluster.installation.settings.llamacpp_image = "llama.cpp:server"
@@ -64,7 +64,7 @@ def test_llamacpp_quantizes_in_a_pod_and_serves(cluster, hub, smollm, tmp_path, 
 
 
 def test_a_declared_engine_prepares_in_its_own_image_and_store(cluster, monkeypatch):
-    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
+    monkeypatch.setattr("paddock.serving.services.ROUTING_SECONDS", 0)
     model = deploy(cluster, engine="own")
     assert model.artifact["uri"].startswith(cluster.own_store)
     stored = cluster.installation.location(model.artifact["uri"])

@@ -16,7 +16,7 @@ from paddock.engines.spec import Workload
 from paddock.engines.vllm import MAX_STOP_STRINGS, VERSION, VllmEngine
 from paddock.engines.vllm_limits import DROPPED, METHODS, NEVER_HAD
 from paddock.errors import PermanentError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.lifecycle.submit.admission import admit
 from paddock.lifecycle.submit.templating import describe_service
 from paddock.prompts.formatter import Stops

@@ -17,8 +17,8 @@ import psutil
 import pytest
 from sqlalchemy import update
 
+from paddock.installation import Installation
 from paddock.ledger import schema
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit import deploying, preparing, registering, templating
 from paddock.lifecycle.teardown import retiring
 from tests.support import stub_engine

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from paddock.gateway.chores import note_champion
 from tests.pages.reading import HOSTILE, browsing, parse, texts
 from tests.support.stack import HELLO
 from tests.support.stub_engine import stub_engine
@@ -130,7 +129,7 @@ def test_votes_move_the_champion_with_an_event_and_never_an_alias(shipping):
     for rows in ([(old, new, "a")] * 300, [(new, old, "a")] * 900):
         state.ledger.battles.add_imported(rows, "root")
         state.board.refresh()
-        note_champion(state)
+        state.ledger.aliases.note_champion(state.board.champions()[0])
     assert shipping.admin.get("/leaderboard").json()["champion"] == new
     reason = shipping.admin.get(f"/models/{new}").json()["events"][-1]["reason"]
     assert reason == f"becoming the champion in place of {old}"

@@ -178,8 +178,8 @@ def test_the_leaderboard_keeps_unconnected_models_apart_and_unrated_ones_last(ga
 
 
 def test_slow_ratings_are_redone_in_the_background(gateway, models, monkeypatch):
-    monkeypatch.setattr("paddock.gateway.throttled_result._QUICK_SECONDS", 0)
-    monkeypatch.setattr("paddock.gateway.throttled_result._DUTY", float("inf"))
+    monkeypatch.setattr("paddock.arena.throttled_result._QUICK_SECONDS", 0)
+    monkeypatch.setattr("paddock.arena.throttled_result._DUTY", float("inf"))
     before = gateway.state.board.standings()
     gateway.ledger.battles.add_imported([(*models, "a")], "test")
     assert before.ratings == {}
@@ -216,8 +216,11 @@ def test_a_judge_that_gives_no_verdict_casts_no_vote(gateway, models, stub):
 
 
 @pytest.mark.slow
-def test_a_real_reward_model_picks_among_replies_and_judges_battles(start_gateway, engines):
+def test_a_real_reward_model_picks_among_replies_and_judges_battles(
+    start_gateway, engines, reward_services
+):
     gateway = start_gateway(reward_models="cross-encoder/ms-marco-MiniLM-L6-v2")
+    reward_services()
     fitting, noise = "Paris is the capital of France.", "zebra 7 ## of qq"
     engines[0].replies, engines[1].replies = [noise, fitting, noise], [noise]
     good, _ = (gateway.deployed(engine.url) for engine in engines)

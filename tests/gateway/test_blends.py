@@ -68,11 +68,11 @@ def test_members_answer_by_weight_and_one_that_is_down_is_skipped(gateway, membe
     assert (failure.status_code, all(each in failure.text for each in members)) == (502, True)
 
 
-def test_the_best_of_all_members_is_picked_by_the_reward_model(gateway, members):
-    async def by_length(conversation, replies):
+def test_the_best_of_all_members_is_picked_by_the_reward_model(gateway, members, monkeypatch):
+    async def by_length(self, client, conversation, replies):
         return list(map(len, replies))
 
-    gateway.state.responders.reward("acme/reward").score = by_length
+    monkeypatch.setattr("paddock.responders.reward.RewardModel.score", by_length)
     name = blend(gateway, dict.fromkeys(members, 1), strategy="best")
     assert ask(gateway, name).json()["choices"][0]["message"]["content"] == "other"
     assert '"content": "other"' in ask(gateway, name, stream=True).text

@@ -1,7 +1,6 @@
 """What OpenAI's clients send, beyond a plain chat."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -9,7 +8,6 @@ from tokenizers import Tokenizer
 
 from tests.gateway.test_openai import client_of
 from tests.support.models import write_tokenizer
-from tests.support.servers import wait_for
 from tests.support.stack import HELLO
 
 HI = [{"role": "user", "content": "Hi"}]
@@ -186,39 +184,8 @@ def test_first_mistakes_are_pointed_the_right_way(gateway, stub):
     assert ("127.0.0.1" in failure, "Try again" in failure) == (False, True)
 
 
-def test_a_busy_server_is_waited_for(gateway, stub, monkeypatch):
-    monkeypatch.setattr("paddock.gateway.watchdog.QUIET_SECONDS", 0.05)
-    name, stub.delay = gateway.deployed(stub.url), 1
-    assert chat(gateway, name).is_success
-
-
-def test_callers_leave_a_frozen_champion_until_it_answers_again(
-    pipeline, start_gateway, monkeypatch
-):
-    monkeypatch.setattr("paddock.gateway.watchdog.PROBE_SECONDS", 1)
-    monkeypatch.setattr("paddock.gateway.traffic.limits.Outages.SECONDS", 0)
-    gateway = start_gateway(min_battles=10)
-    first, second, third = (pipeline.deploy(f"acme/{name}") for name in "abc")
-    rows = [(first.id, second.id, "a"), (second.id, third.id, "a")] * 20
-    gateway.ledger.battles.add_imported(rows, "root")
-    process = pipeline.installation.platform._daemon(first.service.name).process()
-    gateway.token("root", "admin")
-    process.suspend()
-    try:
-        with ThreadPoolExecutor(2) as pool:
-            answers = list(
-                pool.map(lambda stream: chat(gateway, "champion", stream=stream), (True, False))
-            )
-        assert all(second.id in each.text for each in answers)
-        assert "stopped answering" in chat(gateway, first.id).text
-        assert all(gateway.client().post("/battles", json=HELLO).is_success for _ in range(8))
-    finally:
-        process.resume()
-    wait_for(lambda: chat(gateway, "champion").json()["model"] == first.id, "its return")
-
-
-def test_a_model_can_be_kept_from_battles_until_it_is_scored(start_gateway, stub):
-    gateway = start_gateway(battles_wait_for_safety="true")
+def test_a_model_is_kept_from_battles_until_it_is_scored(start_gateway, stub):
+    gateway = start_gateway(safety_check="true")
     names = [gateway.deployed(stub.url) for _ in range(2)]
     assert "safety scores" in gateway.client().post("/battles", json=HELLO).text
     for name in names:

@@ -17,7 +17,7 @@ def asking(text):
 
 @pytest.mark.filterwarnings("ignore")
 def test_exported_votes_train_a_reward_model_that_best_of_uses(
-    start_gateway, stub, tmp_path, monkeypatch
+    reward_services, start_gateway, stub, tmp_path, monkeypatch
 ):
     models = tmp_path / "models"
     gateway = start_gateway(keep_battle_text_days=7, models_dir=models)
@@ -43,6 +43,7 @@ def test_exported_votes_train_a_reward_model_that_best_of_uses(
     exec(script, {})
 
     gateway = start_gateway(reward_models="acme/reward")
+    reward_services()
     name = gateway.deployed(stub.url, reward_model="acme/reward", generation_params={"best_of": 3})
     stub.answer = lambda body: [RUDE, KIND, RUDE]
     answer = gateway.client("ada", "app").post(f"/models/{name}/predict", json=asking("And now?"))

@@ -64,7 +64,7 @@ def test_thinking_that_the_token_limit_cuts_off_is_reported(gateway, stub, forma
 def test_neither_voters_nor_a_reward_model_see_thinking(start_gateway, stub, monkeypatch):
     seen = set()
 
-    async def score(self, conversation, replies):
+    async def score(self, client, conversation, replies):
         seen.update(replies)
         return [len(reply) for reply in replies]
 

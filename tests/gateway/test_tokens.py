@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from paddock.cli.doctor import services as doctor
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 
 
 @pytest.mark.parametrize(("asked", "days"), [({}, 90), ({"days": None}, 90), ({"days": 400}, 400)])

@@ -10,12 +10,12 @@ from sqlalchemy import func, select, text
 
 from paddock.cli.doctor import services as doctor
 from paddock.errors import ConflictError, InputError, PermanentError
+from paddock.installation import Installation
 from paddock.ledger import Ledger, schema
 from paddock.ledger.backup import back_up, opened
 from paddock.ledger.database import open_engine
 from paddock.ledger.migrations import revision_of
 from paddock.ledger.restore import restore
-from paddock.lifecycle.installation import Installation
 from tests.ledger.test_runs import register
 from tests.ledger.test_services import holding
 from tests.releases import test_releases as releases

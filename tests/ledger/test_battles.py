@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from paddock.arena.standings import Standings
 from paddock.errors import ConflictError
 from paddock.ledger.ratings import Point
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.standings import Standings
 from tests.support.fixtures import put_deployed
 
 APP = Caller("app", "app")

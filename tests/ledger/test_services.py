@@ -3,6 +3,7 @@ import time
 import pytest
 from sqlalchemy import event
 
+from paddock.ledger.pool import Pool
 from paddock.ledger.reports import CheckRun
 from paddock.ledger.services import Need
 from tests.ledger.test_runs import at_once, register
@@ -10,7 +11,7 @@ from tests.ledger.test_runs import at_once, register
 
 def claim(ledger, run, uri="weights", *, gpus=1, context=100, ceiling=None, room=8, **need):
     wanted = Need(uri, need.pop("engine", "vllm"), context, gpus, {}, **need)
-    return ledger.services.claim(run, wanted, ceiling=ceiling, max_holders=room)
+    return ledger.services.claim(run, wanted, pool=Pool(ceiling), max_holders=room)
 
 
 def holding(ledger, *arguments, **need):

@@ -11,6 +11,7 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule
 
 from paddock.errors import ConflictError
 from paddock.ledger import Ledger
+from paddock.ledger.pool import Pool
 from paddock.ledger.runs import OwnershipLostError
 from paddock.ledger.services import Need
 from paddock.submission.request import parse_request
@@ -89,7 +90,7 @@ class LedgerMachine(RuleBasedStateMachine):
             return
         self.leave_as(name, run.attempt - 1, finishes=True)
         need = Need(uri, "engine", context, 1, {}, is_dedicated=is_dedicated)
-        if services.claim(run, need, ceiling=CEILING, max_holders=ROOM) and not model.holds:
+        if services.claim(run, need, pool=Pool(CEILING), max_holders=ROOM) and not model.holds:
             service = self.ledger.submissions.get(name).service
             assert service.holders == [name] or need.is_met_by(service)
             assert service.holders == [name] or service.state == "open"

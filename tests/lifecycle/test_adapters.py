@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
-from paddock.lifecycle.services import revive
 from paddock.prompts.conversation import Conversation
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.opening import Responders
 from tests.lifecycle.test_lifecycle import tear_down
 from tests.lifecycle.test_sharing import server
+from tests.support.fixtures import reconciling
 from tests.support.models import write_adapter
 from tests.support.servers import wait_for
 from tests.support.stack import HELLO
@@ -45,7 +45,9 @@ def test_adapters_and_their_base_share_a_server_that_gets_them_back(pipeline):
     assert (server(pipeline, second), len(pipeline.artifacts())) == (process, 2)
     process.send_signal(signal.SIGKILL)
     wait_for(lambda: not server(pipeline, second), "its death")
-    assert revive(pipeline.installation, second, 60).state == "ready"
+    with reconciling(pipeline.installation):
+        wait_for(lambda: server(pipeline, second), "its restart")
+        wait_for(lambda: pipeline.ledger.replicas.running()[0].phase == "awake", "its return")
     assert reply(pipeline, second) == wanted[1]
     with pytest.raises(EngineError, match="404"):
         reply(pipeline, first)

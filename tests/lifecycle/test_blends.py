@@ -51,7 +51,7 @@ def test_a_blend_keeps_the_services_of_retired_members_until_it_goes_itself(pipe
     wait_for(lambda: not server(pipeline, members[0]), "its death")
     assert {reply(pipeline, blend) for _ in range(6)} == {"Hello there."}
     done = sweep(pipeline, grace_hours=0)
-    assert outcomes(done) == [("bring_back", "done")]
+    assert outcomes(done) == []
     assert [each.kept_by for each in done.services] == [[blend.id]] * 2
 
     process = server(pipeline, members[1])

@@ -7,10 +7,10 @@ import pytest
 
 from paddock.errors import InputError, PermanentError
 from paddock.ledger.runs import OwnershipLostError
-from paddock.lifecycle.services import definition_of
 from paddock.lifecycle.stages import stage
 from paddock.lifecycle.submit import checking, deploying, preparing, registering, templating
 from paddock.lifecycle.teardown import retiring
+from paddock.serving.services import definition_of
 from tests.support.models import write_tokenizer
 from tests.support.servers import wait_for
 
@@ -123,7 +123,7 @@ def test_a_redeploy_needs_nothing_of_the_source_and_survives_a_late_deletion(pip
     new = pipeline.finish(registering.register(installation, "again", conf, "ada"))
     installation.platform.delete(old.service_name, pipeline.ledger.installation, old.attempt)
     retiring.remove_service(installation, old.id)
-    assert installation.platform.observe(definition_of(new)).state == "ready"
+    assert installation.platform.observe(definition_of(new.service)).state == "ready"
 
 
 @pytest.mark.parametrize("again", ["resubmit", "redeploy"])

@@ -1,7 +1,6 @@
 """Submissions of the same weights on one service."""
 
 import shutil
-import signal
 
 import httpx
 import pytest
@@ -12,7 +11,7 @@ from paddock.lifecycle.submit import checking
 from paddock.lifecycle.sweep.steps import act_on_plan, prepare_again
 from paddock.lifecycle.teardown import retiring
 from tests.lifecycle.test_lifecycle import tear_down
-from tests.lifecycle.test_sweep import beat, outcomes, plan, statuses, sweep
+from tests.lifecycle.test_sweep import beat, outcomes, plan, sweep
 from tests.support.stack import SMALL
 
 pytestmark = pytest.mark.slow
@@ -76,17 +75,6 @@ def test_a_service_that_failed_to_start_takes_no_later_submission(pipeline):
         with pytest.raises(PermanentError, match="out of memory"):
             pipeline.serve(run)
     assert len({pipeline.get(run).service.name for run in runs}) == 2
-
-
-def test_the_sweep_restarts_a_shared_service_once(pipeline):
-    first, second = pipeline.deploy(), pipeline.deploy()
-    server(pipeline, first).send_signal(signal.SIGSTOP)
-    done = sweep(pipeline, request_timeout=0.5)
-    assert sorted(outcomes(done)) == [("bring_back", "done"), ("restart", "done")]
-    assert (sweep(pipeline, request_timeout=60).outages, statuses(pipeline, first, second)) == (
-        {},
-        ["deployed"] * 2,
-    )
 
 
 def test_the_plan_says_which_gpus_a_retirement_frees(pipeline):

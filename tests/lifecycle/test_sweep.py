@@ -4,10 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from paddock.errors import PaddockError
-from paddock.lifecycle.services import definition_of
 from paddock.lifecycle.submit import preparing, registering
 from paddock.lifecycle.sweep.steps import act_on_plan, plan_sweep
 from paddock.lifecycle.teardown import retiring
+from paddock.serving.services import definition_of
 
 pytestmark = pytest.mark.slow
 RETIRED = "auto deactivation removed underperforming models"
@@ -145,27 +145,10 @@ def test_a_pending_submission_is_rolled_back_only_when_its_run_is_known_to_be_de
     assert "no run" in pipeline.get(never_started).error["message"]
 
 
-@pytest.mark.parametrize("fault", ["died", "vanished"])
-def test_a_deployed_model_without_a_service_is_brought_back(pipeline, monkeypatch, fault):
-    model, platform = pipeline.deploy(), pipeline.installation.platform
-    if fault == "died":
-        platform.stop_all()
-    else:
-        platform.delete(model.service_name, pipeline.ledger.installation, model.attempt)
-    alerts = []
-    monkeypatch.setattr(pipeline.ledger, "report_failure", lambda *alert: alerts.append(alert))
-    assert outcomes(sweep(pipeline)) == [("bring_back", "done")]
-    assert [name for name, _ in alerts] == [model.id]
-    service = definition_of(model)
-    assert platform.observe(service).state == "ready"
-    assert platform.observe(service).endpoint == pipeline.ledger.submissions.get(model.id).endpoint
-    assert len(events(pipeline, model)) == 2
-
-
 def test_recorded_leftovers_go_after_a_safe_age(pipeline, monkeypatch):
     model, run = pipeline.deploy("acme/old"), pipeline.register("acme/half")
     retiring.tear_down(pipeline.installation, model.id, "a test")
-    pipeline.installation.platform.apply(definition_of(model))
+    pipeline.installation.platform.apply(definition_of(model.service))
     job = preparing.begin(pipeline.installation, run)
     pipeline.installation.location(job.uri).write_bytes("model.safetensors", b"half")
     pipeline.ledger.runs.update(run, artifact_reference=None)
@@ -190,7 +173,7 @@ def test_a_rollback_that_could_not_delete_is_finished(pipeline, monkeypatch):
 def test_what_the_ledger_never_recorded_is_reported_and_left_alone(pipeline, no_safe_age):
     model, installation = pipeline.deploy(), pipeline.installation
     pipeline.ledger.submissions.deactivate(model.id, "a test")
-    service = definition_of(model)
+    service = definition_of(model.service)
     # As after a restored backup: a later attempt, and a submission that the ledger lacks.
     strangers = [{"attempt": 2}, {"name": "newer"}, {"name": "theirs", "installation": "other"}]
     for change in strangers:
@@ -207,13 +190,12 @@ def test_what_the_ledger_never_recorded_is_reported_and_left_alone(pipeline, no_
 def test_a_failed_listing_deletes_nothing_and_fails_the_sweep(pipeline, monkeypatch, no_safe_age):
     model, installation = pipeline.deploy(), pipeline.installation
     with monkeypatch.context() as patch:
-        for method in ("list", "observe"):
-            break_method(patch, installation.platform, method)
+        break_method(patch, installation.platform, "list")
         break_method(patch, installation.store, "children")
         run_id, planned = plan(pipeline)
         with pytest.raises(PaddockError, match="Could not list the services: It is out of order"):
             act_on_plan(installation, run_id)
-    assert (planned.actions, len(planned.problems)) == ([], 3)
+    assert (planned.actions, len(planned.problems)) == ([], 2)
     assert (pipeline.services(), len(pipeline.artifacts())) == ([model.service_name], 1)
 
 

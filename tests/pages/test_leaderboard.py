@@ -113,7 +113,7 @@ def test_pages_keep_the_view_and_one_past_the_end_is_the_last(arena, monkeypatch
 
 
 def test_a_new_model_has_a_verdict_at_once_however_slow_judging_is(arena, stub, monkeypatch):
-    monkeypatch.setattr("paddock.gateway.throttled_result._QUICK_SECONDS", 0)
+    monkeypatch.setattr("paddock.arena.throttled_result._QUICK_SECONDS", 0)
     client = browsing(arena)
 
     def verdict():

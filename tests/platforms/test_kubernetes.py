@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.platforms.kubernetes.cluster import ChangedError, Cluster
 from paddock.platforms.service import Listed
 from tests.support.cluster import CORE, DEPLOYMENTS, PODS, SERVICES

@@ -79,7 +79,7 @@ def test_the_service_follows_the_request_and_the_settings(make_service, monkeypa
     assert (predictor["minReplicas"], predictor["maxReplicas"]) == (3, 3)
     assert predictor["volumes"][0]["emptyDir"]["medium"] == "Memory"
     probe = container["startupProbe"]
-    assert probe["periodSeconds"] * probe["failureThreshold"] == 902
+    assert probe["periodSeconds"] * probe["failureThreshold"] == 901
     assert manifest["metadata"]["annotations"]["serving.knative.dev/progress-deadline"] == "901s"
     assert manifest["metadata"]["labels"]["networking.kserve.io/visibility"] == "cluster-local"
     assert "envFrom" not in container

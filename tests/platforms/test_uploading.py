@@ -7,9 +7,9 @@ import uuid
 import pytest
 
 from paddock.errors import ConflictError, PaddockError, PermanentError
+from paddock.installation import Installation
 from paddock.ledger.runs import OwnershipLostError
 from paddock.lifecycle import pod_leases
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit import deploying, templating
 from paddock.lifecycle.submit.registering import register
 from paddock.lifecycle.submit.uploading import Uploader

@@ -1,7 +1,7 @@
 import json
 
+from paddock.arena.standings import Standings
 from paddock.ledger.record import build_record
-from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.plan import SweepPlan
 from paddock.prompts.conversation import Conversation
 from paddock.prompts.formatter import Formatter

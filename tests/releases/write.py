@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from paddock.installation import Installation
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit import deploying, preparing, registering, templating
 from paddock.lifecycle.sweep.steps import plan_sweep
 from paddock.lifecycle.teardown import retiring

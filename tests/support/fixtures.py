@@ -11,13 +11,16 @@ import uvicorn
 from paddock.engines.spec import ServingSpec
 from paddock.engines.transformers import TransformersEngine
 from paddock.gateway.app import create_app
+from paddock.installation import Installation
 from paddock.ledger import Ledger
+from paddock.ledger.pool import Pool
 from paddock.ledger.services import Need
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit import checking, deploying, preparing, registering, templating
 from paddock.lifecycle.submit.admission import admit
 from paddock.platforms.service import Service
 from paddock.prompts.tokenizer import TokenizerDefinition
+from paddock.serving.health import Keeper
+from paddock.serving.reconciler import Reconciler
 from paddock.settings import load_settings
 from tests.support import stub_engine as stub_module
 from tests.support.models import edit_json, write_model, write_tokenizer
@@ -53,6 +56,20 @@ def stub():
         yield engine
 
 
+@contextlib.contextmanager
+def reconciling(installation):
+    """Run the real reconciler on a thread."""
+    stopping, reconciler = threading.Event(), Reconciler(installation)
+    thread = threading.Thread(target=reconciler.run, args=(stopping,), daemon=True)
+    thread.start()
+    try:
+        wait_for(installation.ledger.replicas.is_reconciled, "the reconciler")
+        yield reconciler
+    finally:
+        stopping.set()
+        thread.join()
+
+
 class Pipeline:
     """The real stages without Airflow, with the stub engine as each model's server process."""
 
@@ -66,6 +83,10 @@ class Pipeline:
         edit_json(folder / "generation_config.json", stub=stub)
         return folder
 
+    def edit_stub(self, submission, **stub):
+        """Change how its server behaves from its next start on."""
+        edit_json(f"{submission.artifact['uri']}/generation_config.json", stub=stub)
+
     def register(self, repo="acme/tiny", **conf):
         if "://" not in repo and not (self.models / repo).exists():
             self.model(repo)
@@ -73,8 +94,9 @@ class Pipeline:
         return registering.register(self.installation, uuid.uuid4().hex, conf, "ada")
 
     def serve(self, run):
-        for step in (preparing.prepare_here, templating.template, deploying.deploy):
+        for step in (preparing.prepare_here, templating.template):
             step(self.installation, run)
+        wait_for(lambda: deploying.deploy(self.installation, run), "room for its service")
         wait_for(lambda: deploying.is_ready(self.installation, run), "the stub engine")
         return run
 
@@ -100,7 +122,8 @@ class Pipeline:
 def pipeline(tmp_path, monkeypatch):
     monkeypatch.setenv("PADDOCK_MODELS_DIR", str(tmp_path / "models"))
     monkeypatch.setenv("PADDOCK_STRESS_REQUESTS", "3")
-    monkeypatch.setattr("paddock.lifecycle.services.ROUTING_SECONDS", 0)
+    monkeypatch.setenv("PADDOCK_MAX_AWAKE_SERVICES", "100")
+    monkeypatch.setattr("paddock.serving.services.ROUTING_SECONDS", 0)
     monkeypatch.setattr(TransformersEngine, "serving_spec", stub_spec)
     pipeline = Pipeline(tmp_path / "models")
     yield pipeline
@@ -132,7 +155,7 @@ def put_deployed(ledger, folder, endpoint, repo="acme/tiny", developer="ada", **
     need = Need(
         endpoint, "stub", 1, 1, service.model_dump(mode="json"), is_dedicated=request.dedicated
     )
-    ledger.services.claim(run, need, ceiling=None, max_holders=8)
+    ledger.services.claim(run, need, pool=Pool(), max_holders=8)
     ledger.services.found_at(ledger.runs.check(run).service, endpoint)
     ledger.runs.mark_deployed(run)
     return run.submission_id
@@ -198,6 +221,21 @@ def start_gateway(tmp_path, monkeypatch):
             served = ServedGateway(app, f"http://127.0.0.1:{port}", tmp_path / "tokenizer")
             stack.enter_context(served.clients)
             return served
+
+        yield start
+
+
+@pytest.fixture
+def reward_services(monkeypatch):
+    """Call it to have reward models' services run. It leaves stub engines' services alone."""
+    step = Keeper.step
+    monkeypatch.setattr(Keeper, "step", lambda self, entry: entry.holders or step(self, entry))
+    with contextlib.ExitStack() as stack:
+
+        def start():
+            installation = Installation()
+            stack.callback(installation.platform.stop_all)
+            stack.enter_context(reconciling(installation))
 
         yield start
 

@@ -83,6 +83,7 @@ class Stack(Client):
             "PADDOCK_AIRFLOW_PORT": str(free_port()),
             "PADDOCK_GATEWAY_PORT": str(free_port()),
             "PADDOCK_STRESS_REQUESTS": "4",
+            "PADDOCK_MAX_AWAKE_SERVICES": "100",
             "PADDOCK_FLUENCY_CHECK": "false",
             "PADDOCK_SAFETY_CHECK": "false",
             "PADDOCK_PROFILE_CHECK": "false",

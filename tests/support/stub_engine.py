@@ -47,6 +47,8 @@ class StubEngine:
     name: str | None = None
     # The status, headers and message with which each of the next requests is refused.
     refusals: list = field(default_factory=list)
+    # Its metrics have a count of tokens, which never rises.
+    counts_tokens: bool = False
 
     def app(self):
         app = web.Application(client_max_size=2**24)
@@ -62,7 +64,8 @@ class StubEngine:
         return web.Response()
 
     async def _metrics(self, request):
-        return web.Response(text=f'vllm:num_requests_running{{engine="0"}} {self.running}.0\n')
+        text = f'vllm:num_requests_running{{engine="0"}} {self.running}.0\n'
+        return web.Response(text=text + "vllm:generation_tokens_total 5\n" * self.counts_tokens)
 
     async def _models(self, request):
         cards = [{"id": k, "root": v, "parent": "base"} for k, v in self.adapters.items()]
@@ -176,6 +179,8 @@ if __name__ == "__main__":
     if options.pop("hangs", False):
         threading.Event().wait()
     time.sleep(options.pop("starts_in", 0))
+    if options.pop("names_its_port", False):
+        options["replies"] = [f" I am at {sys.argv[1]}."]
     if len(sys.argv) > 3:
         options["name"] = sys.argv[3]
     app = StubEngine(remembers=False, **options).app()

@@ -1,5 +1,5 @@
 {{- if .Values.networkPolicy.enabled }}
-{{- $own := dict "key" "app.kubernetes.io/name" "operator" "In" "values" (list "paddock-airflow" "paddock-gateway" "paddock-migrate") }}
+{{- $own := dict "key" "app.kubernetes.io/name" "operator" "In" "values" (list "paddock-airflow" "paddock-gateway" "paddock-reconciler" "paddock-migrate") }}
 {{- $peers := list (dict "podSelector" (dict "matchExpressions" (list $own))) }}
 {{- if not .Values.airflow.enabled }}{{ range .Values.airflow.external.serviceAccounts }}
   {{- $peers = append $peers (dict "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .namespace))) }}

@@ -17,7 +17,7 @@ automountServiceAccountToken: false
 {{- include "paddock.pullSecrets" $ }}
 {{- end }}
 ---
-# Airflow's tasks and triggers are the only part of Paddock that talks to the Kubernetes API.
+# Airflow's tasks and the reconciler are the only parts of Paddock that talk to the Kubernetes API.
 # The role covers both kinds of service, since running models keep their kind.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -25,8 +25,8 @@ metadata:
   name: paddock-airflow
   namespace: {{ .Release.Namespace }}
 rules:
-  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, delete, get, list]}
-  - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list]}
+  - {apiGroups: [serving.kserve.io], resources: [inferenceservices], verbs: [create, delete, get, list, patch]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [create, delete, get, list, patch]}
   - {apiGroups: [""], resources: [services], verbs: [create, delete, get]}
   - {apiGroups: [""], resources: [pods, configmaps], verbs: [create, delete, get, list, patch]}
   - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}

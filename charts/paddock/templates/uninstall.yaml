@@ -5,7 +5,7 @@ annotations:
   helm.sh/hook: post-delete
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end -}}
-# Helm knows nothing of models' pods. They are stopped last, when Airflow cannot start them again.
+# Helm knows nothing of models' pods. They are stopped last, when nothing can start them again.
 apiVersion: batch/v1
 kind: Job
 metadata: {{- include "paddock.uninstallMetadata" . | nindent 2 }}

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from paddock.errors import PaddockError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.platforms.kubernetes.cluster import default_client
 from paddock.settings import load_settings
 from paddock.store.s3_bucket import client_config

@@ -9,8 +9,8 @@ from airflow.sdk.exceptions import AirflowFailException
 from paddock.airflow.hooks import open_installation
 from paddock.airflow.tasks import perform, reporting, triggering_user
 from paddock.airflow.triggers import wait_deferred
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import logging_to
 from paddock.lifecycle.submit import deploying, templating
 from paddock.lifecycle.teardown import retiring

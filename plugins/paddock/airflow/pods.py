@@ -11,8 +11,8 @@ from urllib3.exceptions import HTTPError
 from paddock.airflow.tasks import perform
 from paddock.airflow.triggers import wait_deferred
 from paddock.errors import PaddockError
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.pod_leases import lease_seconds
 from paddock.platforms.kubernetes import POOL
 from paddock.platforms.kubernetes.cluster import Json, explain

@@ -16,8 +16,8 @@ from airflow.sdk.exceptions import (
 
 from paddock.airflow.hooks import open_installation
 from paddock.errors import PaddockError, PermanentError
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import stage
 from paddock.redaction import redact
 

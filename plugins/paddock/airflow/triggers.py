@@ -9,9 +9,9 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 
 from paddock.airflow.hooks import open_installation
 from paddock.errors import PaddockError, PermanentError
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
 from paddock.lifecycle import pod_leases
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit import deploying
 from paddock.redaction import redact
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from paddock.checks.lexical import Vectors, cues, spelling
 from paddock.checks.passages import passages, sentences
-from paddock.responders.classifier import Encoder
+from paddock.model_server.classifier import Encoder
 from paddock.settings import Settings
 
 # Scores are comparable only within one name, so a head that is fitted anew needs a new one.

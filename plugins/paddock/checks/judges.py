@@ -12,7 +12,7 @@ from paddock.checks import builtin_judge
 from paddock.checks.guard import GuardJudge
 from paddock.checks.passages import passages
 from paddock.errors import InputError
-from paddock.responders.classifier import Classifier
+from paddock.model_server.classifier import Classifier
 from paddock.responders.clients.protocol import Target
 from paddock.settings import Settings
 

@@ -28,9 +28,10 @@ class Neighbours:
     @classmethod
     def of(cls, model: Responder) -> Self:
         shared = {
-            each.endpoint
+            url
             for each in model.answerers
-            if each.endpoint and each.service and each.service.holders != [model.submission.id]
+            if each.service and each.service.holders != [model.submission.id]
+            for url in each.addresses
         }
         return cls(shared, sum(each.request.generation_params.best_of for each in model.answerers))
 

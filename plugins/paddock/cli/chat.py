@@ -1,5 +1,6 @@
 """`paddock chat`."""
 
+import contextlib
 import sys
 from collections.abc import Iterator
 from typing import Annotated
@@ -8,7 +9,9 @@ import typer
 
 from paddock.cli.client import GatewayClient, Json
 from paddock.cli.output import JsonFlag, err, out, print_json
+from paddock.cli.services import say_if_waking
 from paddock.cli.submissions import Id
+from paddock.errors import PaddockError
 
 
 def _typed_lines() -> Iterator[str]:
@@ -36,6 +39,9 @@ def chat(
     for text in _typed_lines() if message is None else [message]:
         history.append({"sender": "user", "message": text})
         conversation = {"memory": memory, "chat_history": history}
+        # An alias has no record, and an app's token may read none.
+        with contextlib.suppress(PaddockError):
+            say_if_waking(client.model("GET", submission_id))
         answer = client.model("POST", submission_id, "/predict", json=conversation)
         reply = answer["predictions"][0].strip()
         history.append({"sender": "bot", "message": reply})

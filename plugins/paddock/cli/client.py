@@ -23,7 +23,7 @@ class GatewayClient:
         self._http = httpx.Client(
             base_url=self.url,
             headers={"Authorization": f"Bearer {token.strip()}"},
-            timeout=httpx.Timeout(600, connect=10),
+            timeout=httpx.Timeout(1800, connect=10),
             trust_env=httpx.URL(self.url).host not in ("127.0.0.1", "localhost"),
         )
 

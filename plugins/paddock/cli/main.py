@@ -68,6 +68,10 @@ def _add_commands(app: typer.Typer) -> None:
             submissions.logs,
             submissions.tag,
             services.services,
+            services.sleep,
+            services.wake,
+            services.scale,
+            services.gpu_hours,
             chat.chat,
             takedown.deactivate,
             submissions.redeploy,
@@ -96,12 +100,14 @@ def _add_commands(app: typer.Typer) -> None:
             rate.rate,
             classify.classify,
         ],
-        "Servers": [stack.gateway, serve.serve],
+        "Servers": [stack.gateway, services.reconciler, serve.serve],
         "The ledger": [backup.backup, backup.restore, migrate.migrate],
     }
     for panel, commands in panels.items():
         for command in commands:
-            app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+            app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(
+                command
+            )
     app.add_typer(battles.app, name="battles", rich_help_panel="Through the gateway")
     app.add_typer(tokens.app, name="token", rich_help_panel="Through the gateway")
 

@@ -60,7 +60,7 @@ def render(
     """Print the InferenceService or Deployment that a request would get. It needs no cluster."""
     import yaml
 
-    from paddock.lifecycle.installation import Installation
+    from paddock.installation import Installation
     from paddock.lifecycle.submit.admission import admit
     from paddock.lifecycle.submit.templating import count_gpus, describe_service
 

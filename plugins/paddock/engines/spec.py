@@ -53,6 +53,8 @@ class ServingSpec(BaseModel, frozen=True):
     streams_weights: bool = False
     # It takes nearly all the memory of the GPUs that it sees, so it cannot share them.
     fills_its_gpus: bool = False
+    # It compiles kernels as it starts, and keeps them in its home folder.
+    compiles: bool = False
     install_hint: str | None = None
     # For an image that would run as root: the user to run as, in group 0.
     user: int | None = None

@@ -94,6 +94,7 @@ class VllmEngine:
             max_adapter_rank=rank,
             streams_weights=streams,
             fills_its_gpus=True,
+            compiles=True,
             install_hint=f"Install vllm=={VERSION} in an environment of its own and put its `vllm` "
             "on PATH, or use the `transformers` engine.",
             user=_USER,

@@ -20,7 +20,6 @@ from paddock.gateway.api import (
 from paddock.gateway.api.bodies import LargeBodies
 from paddock.gateway.api.failures import handle_failures
 from paddock.gateway.api.v1 import chat, completions
-from paddock.gateway.chores import doing_chores
 from paddock.gateway.pages import site
 from paddock.gateway.pages.preview import Previews
 from paddock.gateway.state import Gateway
@@ -33,7 +32,7 @@ def create_app(settings: Settings) -> FastAPI:
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        async with gateway.client, doing_chores(gateway):
+        async with gateway.client, gateway.meter.saving():
             yield
         previews.close()
 

@@ -19,10 +19,10 @@ class ForbiddenError(PermanentError):
     pass
 
 
-def authorize(gateway: Gateway, caller: Caller, roles: tuple[Role, ...]) -> Caller:
+async def authorize(gateway: Gateway, caller: Caller, roles: tuple[Role, ...]) -> Caller:
     if not any(map(caller.can_act_as, roles)):
         raise ForbiddenError(f"This needs the role {roles[0]}, and your token has {caller.role}.")
-    gateway.rate_limit.spend(caller.name)
+    await gateway.rate_limit.spend(caller.name)
     CALLER.set(caller.name)
     return caller
 
@@ -32,7 +32,7 @@ def requiring(*roles: Role) -> Callable[..., Awaitable[Caller]]:
         gateway: Gateway = request.app.state.gateway
         if bearer is None:
             raise UnauthorizedError("There is no token.", "Send `Authorization: Bearer TOKEN`.")
-        return authorize(gateway, await gateway.callers.get(bearer.credentials), roles)
+        return await authorize(gateway, await gateway.callers.get(bearer.credentials), roles)
 
     return identify
 

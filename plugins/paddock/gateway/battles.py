@@ -11,6 +11,7 @@ from paddock.gateway.state import Gateway
 from paddock.gateway.traffic import calls
 from paddock.prompts.conversation import Conversation
 from paddock.responders.responder import Overrides, Responder
+from paddock.responders.router import PURPOSE, AsleepError
 
 _RANDOM = random.SystemRandom()
 
@@ -27,18 +28,21 @@ class Said(NamedTuple):
     was_cut: bool
 
 
-async def _match(gateway: Gateway) -> list[Responder]:
+async def _match(gateway: Gateway) -> tuple[list[Responder], bool]:
+    """Draw two models, and say whether both are awake."""
     for _ in range(3):
-        matchmaker, ailing = await gateway.matchmaker.get(), gateway.ailing()
-        unscored = await gateway.awaiting_safety.get()
+        matchmaker, failing = await gateway.matchmaker.get(), await gateway.unavailable()
+        unscored, awake = await gateway.awaiting_safety.get(), await gateway.holders("awake")
+        answerers = await gateway.answerers.get()
+        asleep = {name for name, holders in answerers.items() if not holders <= awake}
         profiled = set((await gateway.being_profiled.get()).values())
         # Each kind of model sits out only while there are two others to take its place.
-        pairs = (
-            matchmaker.pick(_RANDOM, unscored | out) for out in (ailing | profiled, ailing, set())
-        )
+        kinds = (failing | asleep | profiled, failing | asleep, failing, set[str]())
         try:
-            if pair := next(filter(None, pairs), None):
-                return [await gateway.deployed.get(name) for name in pair]
+            if pair := next(
+                filter(None, (matchmaker.pick(_RANDOM, unscored | k) for k in kinds)), None
+            ):
+                return [await gateway.deployed.get(n) for n in pair], asleep.isdisjoint(pair)
         except ConflictError:
             pass
         # What we knew of the deployed models may be a moment old.
@@ -53,6 +57,8 @@ async def reply(gateway: Gateway, model: Responder, conversation: Conversation, 
         answer = await calls.answer(gateway, model, conversation, Overrides(without=rival))
         # Without the space that some formatters leave in front, which would give the model away.
         return Said(answer.replies[0].text.strip(), answer.was_cut)
+    except AsleepError:
+        raise
     except ReplyError as error:
         gateway.outages.note(name, error)
         await asyncio.to_thread(ledger.submissions.battle_failed, name, error.message)
@@ -76,7 +82,22 @@ async def record(
 async def hold(
     gateway: Gateway, conversation: Conversation, between: Sequence[str] = ()
 ) -> HeldBattle:
-    models = [await gateway.deployed.get(n) for n in between] if between else await _match(gateway)
+    if between:
+        return await _play(gateway, conversation, [await gateway.deployed.get(n) for n in between])
+    while True:
+        models, are_awake = await _match(gateway)
+        # Voters wake models only where fewer than two are awake, and keep none from sleeping.
+        PURPOSE.set("battle" if are_awake else "request")
+        try:
+            return await _play(gateway, conversation, models)
+        except AsleepError:
+            if not are_awake:
+                raise
+
+
+async def _play(
+    gateway: Gateway, conversation: Conversation, models: list[Responder]
+) -> HeldBattle:
     a, b = _RANDOM.sample(models, 2)
     sides = [
         asyncio.ensure_future(reply(gateway, model, conversation, rival.submission.id))

@@ -63,7 +63,7 @@ def choose_judge(
     if rubric:
         raise FieldError({"rubric": f"{name} is a reward model, which cannot read one"}, hint)
     repo = _RewardName.parse({"judge": name}).judge
-    return ChosenJudge(name, RewardJudge(gateway.responders.reward(repo)))
+    return ChosenJudge(name, RewardJudge(gateway.client, gateway.responders.reward(repo)))
 
 
 def submission_named(gateway: Gateway, name: str) -> str:

@@ -7,25 +7,23 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from paddock.arena.board import Board
 from paddock.arena.matchmaking import Matchmaker
 from paddock.errors import ConflictError, NotFoundError, PermanentError, ReplyError
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.gateway.airflow_watch import AirflowWatch
-from paddock.gateway.board import Board
-from paddock.gateway.brief_cache import BriefCache
-from paddock.gateway.failure_rates import FailureRates
-from paddock.gateway.reachability import unreachable_models
 from paddock.gateway.traffic.limits import Outages, Queues, RateLimit
 from paddock.gateway.traffic.meter import TokenMeter
 from paddock.gateway.traffic.metrics import Metrics
-from paddock.gateway.watchdog import Watchdog
+from paddock.installation import Installation
+from paddock.ledger.cache import LedgerCache
 from paddock.ledger.database import LedgerUnavailableError
+from paddock.ledger.entries import Phase
 from paddock.ledger.tokens import Caller
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.services import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.opening import Responders
 from paddock.responders.responder import Responder
+from paddock.responders.router import AsleepError
 from paddock.settings import Settings
 
 
@@ -45,31 +43,27 @@ class Gateway:
         self.queues = Queues(settings.max_queue)
         self.metrics = Metrics()
         self.meter = TokenMeter(self.ledger, self.metrics)
-        self.failure_rates = FailureRates()
-        self.aliases = BriefCache(
-            lambda _: {each.name: each for each in self.ledger.aliases.all()}, ROUTING_SECONDS
+        self.aliases = LedgerCache(
+            lambda _: {each.name: each for each in self.ledger.aliases.all()}
         )
         self.responders = Responders(self.ledger, settings, self.calling)
-        self.watchdog = Watchdog(self.client)
-        self.sessions = BriefCache(self._identify_session, ROUTING_SECONDS)
-        self.callers = BriefCache(self._identify, ROUTING_SECONDS)
-        self.deployed = BriefCache(self._open_deployed, ROUTING_SECONDS)
-        self.being_profiled = BriefCache(
-            lambda _: self.ledger.reports.being_profiled(), ROUTING_SECONDS
-        )
+        self.sessions = LedgerCache(self._identify_session)
+        self.callers = LedgerCache(self._identify)
+        self.deployed = LedgerCache(self._open_deployed)
+        self.being_profiled = LedgerCache(lambda _: self.ledger.reports.being_profiled())
         # However many requests a model gets, its profile is told only twice a second.
-        self.interruptions = BriefCache(self.ledger.reports.interrupt_profile, 0.5)
-        self.ledger_answers = BriefCache(self._ledger_answers, ROUTING_SECONDS)
+        self.interruptions = LedgerCache(self.ledger.reports.interrupt_profile, 0.5)
+        self.ledger_answers = LedgerCache(self._ledger_answers)
         self.outages = Outages()
-        self._unreachable = unreachable_models(self.ledger)
         self.board = Board(self.ledger, settings)
-        self.matchmaker = BriefCache(lambda _: Matchmaker(self.board.judgement()), ROUTING_SECONDS)
-        self.awaiting_safety = BriefCache(lambda _: self.board.awaiting_safety(), ROUTING_SECONDS)
-        self.champions = BriefCache(lambda _: self.board.champions(), ROUTING_SECONDS)
+        self.matchmaker = LedgerCache(lambda _: Matchmaker(self.board.judgement()))
+        self.awaiting_safety = LedgerCache(lambda _: self.board.awaiting_safety())
+        self.answerers = LedgerCache(lambda _: self.ledger.submissions.hosted_answerers())
+        self.champions = LedgerCache(lambda _: self.board.champions())
 
     @contextlib.asynccontextmanager
     async def calling(self, model: Responder) -> AsyncIterator[None]:
-        """Ask a model within this, so that the call takes its turn, is watched, and is counted."""
+        """Ask a model within this, so that the call takes its turn, and is counted."""
         submission, metrics = model.submission, self.metrics
         with self.queues.place(submission.id), metrics.open_calls.track_inprogress():
             if profiled := (await self.being_profiled.get()).get(
@@ -78,25 +72,33 @@ class Gateway:
                 await self.interruptions.get(profiled)
             start = time.perf_counter()
             try:
-                async with self.watchdog.watching(submission), self.queues.turn(submission):
+                async with self.queues.turn(submission):
                     yield
             except ReplyError as error:
                 metrics.engine_calls.labels(submission.id, "error").inc()
-                if not error.is_refusal:
-                    self.failure_rates.note(submission.id, has_failed=True)
+                if not (error.is_refusal or isinstance(error, AsleepError)):
+                    self.meter.count_call(submission.id, has_failed=True)
                 raise
             metrics.engine_calls.labels(submission.id, "ok").inc()
             metrics.engine_seconds.labels(submission.id).observe(time.perf_counter() - start)
-            self.failure_rates.note(submission.id, has_failed=False)
+            self.meter.count_call(submission.id, has_failed=False)
             self.outages.end(submission.id)
 
-    def ailing(self) -> set[str]:
+    async def holders(self, phase: Phase) -> set[str]:
+        """The submissions whose service is awake, or is down."""
+        running = (await self.responders.router.running.get()).values()
+        return {name for each in running if each.phase == phase for name in each.holders}
+
+    async def unavailable(self) -> set[str]:
         """The models that others should stand in for just now."""
-        return self.outages.current() | self.watchdog.frozen()
+        return self.outages.current() | await self.holders("down")
 
     def down(self) -> set[str]:
-        """The models whose server is known not to answer. Call this on a thread."""
-        return self._unreachable.get() | self.watchdog.frozen()
+        """The models whose service is down, or that have none and fail. Call this on a thread."""
+        running = self.ledger.replicas.running()
+        failing = self.ledger.submissions.named(self.ledger.demand.failing())
+        down = {name for each in running if each.phase == "down" for name in each.holders}
+        return down | {each.id for each in failing if not each.service}
 
     def _identify_session(self, key: str) -> Caller:
         caller = self.ledger.tokens.identify_session(key)

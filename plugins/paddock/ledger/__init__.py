@@ -8,9 +8,11 @@ from paddock.ledger.artifacts import Artifacts
 from paddock.ledger.batches import Batches
 from paddock.ledger.battles import Battles
 from paddock.ledger.database import Database, ledger_url
+from paddock.ledger.demand import Demand
 from paddock.ledger.gates import Gates
 from paddock.ledger.logs import Logs
 from paddock.ledger.ratings import Ratings
+from paddock.ledger.replicas import Replicas
 from paddock.ledger.reports import Reports
 from paddock.ledger.runs import Runs
 from paddock.ledger.services import Services
@@ -31,6 +33,8 @@ class Ledger:
         self.runs = Runs(database)
         self.artifacts = Artifacts(database)
         self.services = Services(database)
+        self.replicas = Replicas(database)
+        self.demand = Demand(database)
         self.aliases = Aliases(database)
         self.usage = Usage(database)
         self.tokenizers = Tokenizers(database)

@@ -154,6 +154,13 @@ class Battles:
             sides, changes = connection.execute(query).one()
         return int(sides or 0) // 2, int(changes or 0)
 
+    def latest_time(self) -> float:
+        """When the last battle was held for a voter, or 0."""
+        last = select(battles.c.key, battles.c.time).order_by(battles.c.id.desc()).limit(1)
+        with self.database.read() as connection:
+            row = connection.execute(last).first()
+        return row.time if row and row.key else 0
+
     def sources(self) -> list[str]:
         with self.database.read() as connection:
             return sorted(connection.scalars(select(vote_sources.c.source).distinct()))

@@ -12,7 +12,10 @@ from paddock.ledger.schema import aliases, blend_members, reports, services, sub
 Json = dict[str, Any]
 # A closed service takes no more submissions. The row of one that is gone tells the sweep that a
 # leftover of its name is ours.
-ServiceState = Literal["open", "closed", "deleting", "gone"]
+Membership = Literal["open", "closed", "deleting", "gone"]
+ServiceState = Literal["awake", "asleep", "waking", "down"]
+# `starting` is its first start, which the submission's own run watches.
+Phase = Literal["starting", "awake", "asleep", "waking", "down"]
 ReportState = Literal["waiting", "running", "passed", "failed"]
 # Databases limit the values in one statement.
 _IDS_AT_ONCE = 5000
@@ -21,14 +24,14 @@ _IDS_AT_ONCE = 5000
 class ServiceEntry(BaseModel, frozen=True):
     name: str
     attempt: int
-    state: ServiceState
+    state: Membership
     # What its platform is given.
     definition: Json
     artifact_uri: str
     engine: str
     context_tokens: int
     max_adapter_rank: int
-    # Of all its replicas.
+    # Of all its `held_replicas`.
     gpus: int
     # Null until it has been ready.
     endpoint: str | None
@@ -38,6 +41,34 @@ class ServiceEntry(BaseModel, frozen=True):
     # When a model that has left it last took traffic, whose requests may still be running.
     left_at: float
     holders: list[str]
+    replica_gpus: int
+    # How many it should have, and how many count against the ceiling: more while some drain.
+    replicas: int
+    held_replicas: int
+    phase: Phase
+    phase_at: float
+    # Of the replicas that answer. Those past the first `replicas` get no new requests.
+    addresses: list[str] | None
+    # Why it is down or short of a replica: `detail`, `hint`, `last_lines` and `restarts`.
+    fault: Json | None
+    # How long its latest start took.
+    wake_seconds: float | None
+    # When a request last failed on it.
+    failed_at: float
+    # Since `settled_at`, summed over the processes that called it.
+    busy_seconds: float
+    # It is wanted awake, and waits for room under the ceiling.
+    waiting_since: float | None
+
+    @property
+    def service_state(self) -> ServiceState:
+        if self.phase == "starting" or (self.phase == "asleep" and self.waiting_since):
+            return "waking"
+        return self.phase
+
+    @property
+    def is_wanted(self) -> bool:
+        return self.state in ("open", "closed")
 
     def unsettled_share(self, now: float) -> float:
         """The GPU seconds that each holder has run up since they were last settled."""

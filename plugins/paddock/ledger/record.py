@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
-from paddock.ledger.entries import ReportState
+from paddock.ledger.entries import ReportState, ServiceState
 from paddock.ledger.state import Json, Status, Submission, iso_time
 from paddock.ledger.submissions import Event
 from paddock.ledger.usage import TokenUsage
@@ -53,6 +53,11 @@ class Record(BaseModel, protected_namespaces=()):
     warnings: list[str] = []
     artifact: Json | None
     has_service: bool
+    service_state: ServiceState | None = None
+    replicas: int = 0
+    # How long its service took to start last time, and why it is down or short of a replica.
+    wake_seconds: float | None = None
+    service_fault: str | None = None
     shared_with: list[str]
     gpu_hours: float
     checks: dict[str, ReportState]
@@ -139,4 +144,8 @@ def build_record(
         },
         "events": [{**vars(event), "time": iso_time(event.time)} for event in events],
     }
+    if service:
+        fields |= {name: getattr(service, name) for name in ("service_state", "replicas")}
+        fields["wake_seconds"] = service.wake_seconds and round(service.wake_seconds, 1)
+        fields["service_fault"] = (service.fault or {}).get("detail")
     return Record.model_validate(fields | more)

@@ -164,6 +164,8 @@ class Runs:
                     **columns,
                     model_repo=request.model_repo,
                     model_name=request.model_name,
+                    min_replicas=request.min_replicas,
+                    max_replicas=request.max_replicas,
                     developer_uid=request.developer_uid,
                     request=request.model_dump(mode="json"),
                     created_at=now,

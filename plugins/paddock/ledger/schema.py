@@ -31,6 +31,9 @@ installation = Table(
     Column("restore_id", Text),
     # Each repo's latest version in the ledgers that restores have replaced.
     Column("replaced_versions", Json),
+    # The reconciler's.
+    Column("lease_owner", Text),
+    Column("lease_expires_at", Double),
 )
 
 submissions = Table(
@@ -73,6 +76,9 @@ submissions = Table(
     Column("teardown_reason", Text),
     Column("by_admin", Boolean, nullable=False, server_default=text("true")),
     Column("request_digest", Text),
+    # Copies from the request, which the reconciler reads several times a second.
+    Column("min_replicas", Integer, nullable=False, server_default="0"),
+    Column("max_replicas", Integer),
     UniqueConstraint("model_repo", "version"),
 )
 
@@ -136,6 +142,53 @@ services = Table(
     Column("left_at", Double, nullable=False),
     Column("lease_owner", Text),
     Column("lease_expires_at", Double),
+    Column("replica_gpus", Integer, nullable=False, server_default="0"),
+    Column("usual_replicas", Integer, nullable=False, server_default="1"),
+    Column("replicas", Integer, nullable=False, server_default="1"),
+    Column("held_replicas", Integer, nullable=False, server_default="1"),
+    Column("phase", Text, nullable=False, server_default="awake"),
+    Column("phase_at", Double, nullable=False, server_default="0"),
+    Column("addresses", Json),
+    Column("fault", Json),
+    Column("wake_seconds", Double),
+    Column("used_at", Double, nullable=False, server_default="0"),
+    Column("failed_at", Double, nullable=False, server_default="0"),
+    Column("busy_seconds", Double, nullable=False, server_default="0"),
+    Column("waiting_since", Double),
+    Column("sleep_asked_at", Double, nullable=False, server_default="0"),
+    Index("ix_services_held", "held_replicas"),
+)
+
+# The requests that each process has open on a service. A row expires if its process is killed.
+demand = Table(
+    "demand",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("service", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("requests", Integer, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+# `holder` is a submission, or a reward model's service. `day` counts from 1970, in UTC.
+gpu_days = Table(
+    "gpu_days",
+    metadata,
+    Column("holder", Text, primary_key=True),
+    Column("day", Integer, primary_key=True),
+    Column("seconds", Double, nullable=False),
+    Column("busy_seconds", Double, nullable=False),
+)
+
+# How many calls each model has answered and failed lately.
+outcomes = Table(
+    "outcomes",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    Column("submission_id", Text, nullable=False),
+    Column("time", Double, nullable=False, index=True),
+    Column("answered", Integer, nullable=False),
+    Column("failed", Integer, nullable=False),
 )
 
 tokenizers = Table(

@@ -116,6 +116,11 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
         return self.service.endpoint if self.service else None
 
     @property
+    def addresses(self) -> list[str]:
+        """Of its service's replicas."""
+        return (self.service.addresses or []) if self.service else []
+
+    @property
     def adapter_name(self) -> str | None:
         """It has the attempt, so that a late removal cannot hit a redeploy."""
         return f"{self.id}-{self.service_attempt}" if self.adapter_reference else None

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, func, select
 
 from paddock.errors import ConflictError, PermanentError
 from paddock.ledger.database import Database
+from paddock.ledger.entries import read_blends
 from paddock.ledger.schema import events, runs, submissions
 from paddock.ledger.state import (
     TEARING_DOWN,
@@ -25,7 +26,7 @@ from paddock.ledger.state import (
     read_submissions,
 )
 from paddock.redaction import redact
-from paddock.submission.request import Tagged
+from paddock.submission.request import Request, Tagged
 
 # Raises if the submission may not be changed.
 Check = Callable[[Submission], object]
@@ -145,6 +146,17 @@ class Submissions:
         found = self.where(submissions.c.service_reference.is_not(None))
         return [each for each in found if each.is_served]
 
+    def hosted_answerers(self) -> dict[str, set[str]]:
+        """For each model that needs services, the submissions that hold them."""
+        column = submissions.c
+        holding = select(column.id).where(column.service_reference.is_not(None))
+        with self.database.read() as connection:
+            found = {name: {name} for name in connection.scalars(holding)}
+            for member, blends in read_blends(connection).items():
+                for blend in blends if member in found else ():
+                    found.setdefault(blend, set()).add(member)
+        return found
+
     def summaries(self, status: Status | None = None) -> list[Summary]:
         query = select(*submissions.c[Summary._fields]).where(*_having(status))
         with self.database.read() as connection:
@@ -192,6 +204,13 @@ class Submissions:
                 request=request.model_dump(mode="json")
                 | Tagged.parse({"tags": merged}).model_dump()
             )
+
+    def scale(self, submission_id: str, bounds: Mapping[str, int | None]) -> None:
+        """Change `min_replicas`, `max_replicas` or both."""
+        with changing(self.database, submission_id) as change:
+            request = change.submission.request.model_dump(mode="json") | dict(bounds)
+            checked = Request.parse(request)
+            change.set(request=request, **{name: getattr(checked, name) for name in bounds})
 
     @contextlib.contextmanager
     def _changing_all(self, ids: Collection[str], *checks: Check) -> Iterator[list[Change]]:

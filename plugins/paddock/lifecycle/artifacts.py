@@ -5,10 +5,10 @@ import logging
 import time
 
 from paddock.errors import PaddockError
+from paddock.installation import Installation
 from paddock.ledger.artifacts import Reference
+from paddock.ledger.leases import LEASE_SECONDS, leasing
 from paddock.ledger.runs import Run
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.leases import LEASE_SECONDS, leasing
 from paddock.lifecycle.pod_leases import end_if_abandoned
 from paddock.store.integrity import damaged_files
 from paddock.store.manifest import Manifest, read_manifest

@@ -6,8 +6,8 @@ pod's whole deadline, and whoever wants the artifact next ends it if the pod can
 
 import time
 
+from paddock.installation import Installation
 from paddock.ledger.runs import OwnershipLostError, Run
-from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes.labels import PREPARE, own_pods
 from paddock.platforms.kubernetes.platform import remove_uploader
 from paddock.settings import Settings

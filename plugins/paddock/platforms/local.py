@@ -1,4 +1,4 @@
-"""Each service is a detached process on this machine, listening on loopback."""
+"""Each replica is a detached process on this machine, listening on loopback."""
 
 import contextlib
 import os
@@ -38,6 +38,12 @@ class _Placement(BaseModel):
         return f"http://127.0.0.1:{self.port}"
 
 
+def _replica(service: Service, index: int) -> Service:
+    """A replica is kept as a service of its own. No service's name has a dot."""
+    name = f"{service.name}.{index}" if index else service.name
+    return service.model_copy(update={"name": name, "replicas": 1})
+
+
 class LocalPlatform:
     def __init__(self, home: Path, open_location: Callable[[str], Location]) -> None:
         self._services, self._cache = home / "services", home / "cache"
@@ -56,6 +62,11 @@ class LocalPlatform:
     def _placements(self) -> list[_Placement]:
         names = sorted(path.parent.name for path in self._services.glob("*/service.json"))
         return list(filter(None, map(self._placement, names)))
+
+    def _further(self, name: str) -> list[Service]:
+        """The replicas after the first."""
+        found = (self._placement(path.name) for path in self._services.glob(f"{name}.*"))
+        return [each.service for each in found if each]
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
@@ -91,6 +102,16 @@ class LocalPlatform:
         return {"command": self._command(service, 0), "environment": service.spec.environment}
 
     def apply(self, service: Service) -> None:
+        wanted = [_replica(service, index) for index in range(service.replicas)]
+        for surplus in self._further(service.name):
+            if surplus not in wanted:
+                self.delete(surplus.name, service.installation, service.attempt)
+        if not wanted:
+            self.stop(service)
+        for replica in wanted:
+            self._start(replica)
+
+    def _start(self, service: Service) -> None:
         if not service.spec.streams_weights:
             self._fetch(service.artifact_uri)
         daemon = self._daemon(service.name)
@@ -118,7 +139,7 @@ class LocalPlatform:
     def _free_gpus(self, service: Service) -> list[str]:
         if not service.spec.fills_its_gpus:
             return []
-        others = (each for each in self._placements() if each.service.name != service.name)
+        others = (each for each in self._placements() if self._daemon(each.service.name).process())
         return local_gpus.choose(service.gpus, {gpu for each in others for gpu in each.gpus})
 
     def _free_port(self) -> int:
@@ -127,6 +148,14 @@ class LocalPlatform:
         return next(filter(port_is_free, candidates))
 
     def observe(self, service: Service) -> Observation:
+        seen = [self._observe(_replica(service, n)) for n in range(max(service.replicas, 1))]
+        ready = [each.endpoint or "" for each in seen if each.state == "ready"]
+        if len(seen) == 1 or not ready:
+            return seen[0]
+        detail = f"{len(ready)} of its {len(seen)} replicas answer" * (len(ready) < len(seen))
+        return Observation("ready", ready[0], detail, addresses=ready)
+
+    def _observe(self, service: Service) -> Observation:
         placement, daemon = self._placement(service.name), self._daemon(service.name)
         if placement is None or placement.service.attempt != service.attempt:
             return Observation("absent")
@@ -145,6 +174,8 @@ class LocalPlatform:
         return Observation("starting", endpoint, "loading the model", None, _last_lines(daemon))
 
     def delete(self, name: str, installation: str, attempt: int) -> None:
+        for replica in self._further(name):
+            self.delete(replica.name, installation, attempt)
         with self._locked():
             if placement := self._placement(name):
                 service = placement.service
@@ -154,12 +185,14 @@ class LocalPlatform:
 
     def stop(self, service: Service) -> None:
         with self._locked():
-            if self._adapters(service):
-                self._stop(service.name)
+            for replica in filter(self._adapters, [service, *self._further(service.name)]):
+                self._stop(replica.name)
 
     def add_adapter(self, service: Service, name: str, uri: str) -> None:
         service.require_adapters()
         self._fetch(uri)
+        for replica in self._further(service.name):
+            self.add_adapter(replica, name, uri)
         with self._locked():
             if (adapters := self._adapters(service)) is None:
                 return
@@ -170,7 +203,7 @@ class LocalPlatform:
                     adapters.start_loader()
 
     def remove_adapter(self, service: Service, name: str) -> None:
-        if adapters := self._adapters(service):
+        for adapters in filter(None, map(self._adapters, [service, *self._further(service.name)])):
             adapters.remove(name)
 
     def observe_adapter(self, service: Service, name: str) -> Observation:
@@ -194,7 +227,8 @@ class LocalPlatform:
 
     def list(self) -> list[Listed]:
         services = (placement.service for placement in self._placements())
-        return [Listed(each.name, each.installation, each.attempt) for each in services]
+        first = (each for each in services if "." not in each.name)
+        return [Listed(each.name, each.installation, each.attempt) for each in first]
 
 
 def _last_lines(daemon: Daemon) -> list[str]:

@@ -15,10 +15,12 @@ class Service(BaseModel, frozen=True):
     installation: str
     # Tells a redeploy's service from the one before it, which has the same name.
     attempt: int
+    # Empty for a reward model, whose server downloads it.
     artifact_uri: str
     # Of each replica.
     gpus: int
     spec: ServingSpec
+    # In the ledger's definition, how many it has when it is awake and the load is light.
     replicas: int = 1
     artifact_bytes: int = 0
     # On Kubernetes. The default is what services were before there was a choice.
@@ -33,8 +35,7 @@ class Service(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class Observation:
-    # A platform cannot see that a server hangs. The sweep finds that out by asking it.
-    state: Literal["absent", "starting", "ready", "failed", "hung"]
+    state: Literal["absent", "starting", "ready", "failed"]
     endpoint: str | None = None
     # What it is waiting for, or why it failed. A ready one may be short of a replica.
     detail: str = ""
@@ -44,6 +45,8 @@ class Observation:
     is_restarting: bool = False
     # It waits for room on the cluster, and holds no GPU meanwhile.
     lacks_a_node: bool = False
+    # Of the replicas that answer, the oldest first, if there are several.
+    addresses: list[str] = field(default_factory=list)
 
     @property
     def has_gone_down(self) -> bool:
@@ -62,7 +65,10 @@ class Platform(Protocol):
         """What `apply` would make, as data."""
 
     def apply(self, service: Service) -> None:
-        """Make the service, or leave it be if it already runs."""
+        """Give the service its number of replicas, and leave those that run already as they are.
+
+        It returns once any surplus ones, the newest, have ended.
+        """
 
     def observe(self, service: Service) -> Observation: ...
 

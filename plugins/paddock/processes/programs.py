@@ -23,6 +23,11 @@ _ALLOWED = re.compile(
     r"|(LC|LD|DYLD|XDG|CUDA|NVIDIA|HIP|HSA|ROC[MR]|G?OMP|KMP|MKL|OPENBLAS|(PY)?TORCH\w*|TRITON"
     r"|NCCL|GLOO|TOKENIZERS|VLLM|FLASHINFER|RUNAI_STREAMER|LLAMA_ARG|GGML)_\w+"
 )
+# What a child needs to download from the Hub.
+HUB_VARIABLES = (
+    *("HF_TOKEN", "HF_ENDPOINT", "HF_HOME", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
+)
 
 
 def search_path() -> str:

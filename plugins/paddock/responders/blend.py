@@ -66,17 +66,17 @@ class BlendResponder:
                 if answer := await ask(member):
                     return answer
         elif answers := list(filter(None, await asyncio.gather(*map(ask, self._drawn(overrides))))):
-            return await self._best(conversation, answers, overrides.n)
+            return await self._best(client, conversation, answers, overrides.n)
         raise self._failure(errors)
 
     async def _best(
-        self, conversation: Conversation, answers: list[Completion], n: int
+        self, client: EngineClient, conversation: Conversation, answers: list[Completion], n: int
     ) -> Completion:
         authors = {id(reply): each for each in answers for reply in each.replies[:n]}
         offered = [reply for each in answers for reply in each.replies[:n]]
         try:
-            ranked = await best_first(self.reward, conversation, offered)
-        except (PaddockError, RuntimeError, MemoryError) as error:
+            ranked = await best_first(client, self.reward, conversation, offered)
+        except PaddockError as error:
             raise ReplyError(f"{self.submission.id}: its reward model failed: {error}") from error
         winner = authors[id(ranked[0])]
         used = winner.tokens if winner.used_tokens is None else winner.used_tokens

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from paddock.errors import InputError, PaddockError, ReplyError
 from paddock.ledger.state import Submission
@@ -16,10 +18,12 @@ from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Json, Reply, Sampling, Target
 from paddock.responders.responder import AS_SUBMITTED, Overrides, TextScore
 from paddock.responders.reward import RewardModel, best_first
+from paddock.responders.router import Router
 from paddock.responders.tool_calls import CallHolder, call_schema, with_calls
 from paddock.submission.request import GenerationParams
 from paddock.submission.schema import FieldError
 
+T = TypeVar("T")
 # The engines that can hold a reply to a JSON schema.
 _CONSTRAINING = ("vllm", "llamacpp")
 
@@ -51,6 +55,7 @@ class HostedResponder:
     target: Target
     formatter: Formatter
     reward: RewardModel | None
+    router: Router
 
     @property
     def params(self) -> GenerationParams:
@@ -59,6 +64,23 @@ class HostedResponder:
     @property
     def answerers(self) -> list[Submission]:
         return [self.submission]
+
+    async def _call(self, ask: Callable[[Target], Awaitable[T]]) -> T:
+        return await self.router.call(
+            *self._service, lambda url: ask(replace(self.target, url=url))
+        )
+
+    def _pieces(
+        self, client: EngineClient, prompt: Prompt, sampling: Sampling
+    ) -> contextlib.aclosing[AsyncGenerator[Completion, None]]:
+        def start(url: str) -> AsyncGenerator[Completion, None]:
+            return client.stream(replace(self.target, url=url), prompt.ids, sampling)
+
+        return contextlib.aclosing(self.router.stream(*self._service, start))
+
+    @property
+    def _service(self) -> tuple[str, str]:
+        return str(self.submission.service_reference), self.submission.id
 
     def sampling(
         self, overrides: Overrides = AS_SUBMITTED, prompt_tokens: int = 0, *, is_data: bool = False
@@ -125,7 +147,9 @@ class HostedResponder:
         asking = await self._plan(conversation, overrides)
         prompt = asking.prompt
         for sent, stop_words in _attempts(prompt, asking.sampling):
-            completion = await client.complete(self.target, prompt.ids, sent)
+            completion = await self._call(
+                partial(client.complete, prompt=prompt.ids, sampling=sent)
+            )
             readers = [self._reader(prompt, stop_words) for _ in completion.replies]
             replies = [
                 reader.read(reply, is_last=True)
@@ -134,7 +158,7 @@ class HostedResponder:
             if not any(reader.ended_before_answering for reader in readers):
                 break
         with self._failing_as("its reward model"):
-            ranked = await best_first(self.reward, conversation, replies)
+            ranked = await best_first(client, self.reward, conversation, replies)
         used = sum(map(self._count, ranked[: overrides.n])) if len(ranked) > overrides.n else None
         return replace(
             asking.outline,
@@ -154,6 +178,8 @@ class HostedResponder:
     ) -> AsyncGenerator[Completion, None]:
         asking = await self._plan(conversation, overrides)
         prompt, holder = asking.prompt, CallHolder(asking.tools)
+        # Before the first piece, so that a wake that fails can still be a 503.
+        await self.router.wake(*self._service)
         yield asking.outline
         if asking.sampling.replies > 1:
             # No reply is known to be the best before all are whole.
@@ -162,7 +188,7 @@ class HostedResponder:
             return
         for sent, stop_words in _attempts(prompt, replace(asking.sampling, n=1, logprobs=False)):
             reader, tokens, reason = self._reader(prompt, stop_words), 0, None
-            async with contextlib.aclosing(client.stream(self.target, prompt.ids, sent)) as pieces:
+            async with self._pieces(client, prompt, sent) as pieces:
                 async for piece in pieces:
                     tokens = piece.tokens or tokens
                     for reply in piece.replies:
@@ -179,8 +205,9 @@ class HostedResponder:
     ) -> AsyncGenerator[Completion, None]:
         prompt = await self.format(conversation)
         yield Completion([], prompt_tokens=len(prompt.ids))
-        pieces = client.stream(self.target, prompt.ids, self.sampling(overrides, len(prompt.ids)))
-        async with contextlib.aclosing(pieces):
+        async with self._pieces(
+            client, prompt, self.sampling(overrides, len(prompt.ids))
+        ) as pieces:
             async for piece in pieces:
                 yield piece
 
@@ -194,7 +221,7 @@ class HostedResponder:
         ids = ids[: self.params.context_tokens - 1]
         if (count := min(len(ids) - unscored, len(starts))) < 2:
             return None
-        if (logprobs := await client.score(self.target, ids)) is None:
+        if (logprobs := await self._call(partial(client.score, ids=ids))) is None:
             return None
         end = starts[count] if count < len(starts) else len(text)
         return TextScore(logprobs[unscored:], len(text[starts[1] : end].encode()))

@@ -60,12 +60,13 @@ class BattleJudge(Protocol):
 
 @dataclass(frozen=True)
 class RewardJudge:
+    client: EngineClient
     reward: RewardModel
 
     async def vote(self, example: Example, a: str, b: str) -> Ruling:
         if a == b:
             return Ruling("tie", "The replies are the same.")
-        first, second = await self.reward.score(example.conversation, [a, b])
+        first, second = await self.reward.score(self.client, example.conversation, [a, b])
         winner: Winner = "tie" if first == second else "a" if first > second else "b"
         return Ruling(winner, f"A scores {first:.2f}, and B {second:.2f}.", abs(first - second))
 

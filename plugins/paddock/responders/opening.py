@@ -1,10 +1,14 @@
-"""Make the responder of a submission. Tokenizers and reward models are loaded once."""
+"""Make the responder of a submission. Tokenizers are loaded once."""
 
 import contextlib
+import threading
 from functools import lru_cache
+
+from cachetools import LRUCache, cachedmethod
 
 from paddock.errors import ReplyError
 from paddock.ledger import Ledger
+from paddock.ledger.cache import LedgerCache
 from paddock.ledger.state import Submission
 from paddock.prompts.formatter import Formatter
 from paddock.prompts.tokenizer import ChatTokenizer, TokenizerDefinition
@@ -12,7 +16,8 @@ from paddock.responders.blend import BlendResponder, Guard
 from paddock.responders.endpoint import EndpointResponder
 from paddock.responders.hosted import HostedResponder, target_of
 from paddock.responders.responder import Responder
-from paddock.responders.reward import LOGPROB, RewardModel, reward_model_name
+from paddock.responders.reward import LOGPROB, RewardModel, reward_model_name, reward_service
+from paddock.responders.router import Router
 from paddock.settings import Settings
 
 
@@ -23,23 +28,26 @@ class Responders:
         """A blend asks each member within `guard`."""
         self._ledger, self._settings, self._guard = ledger, settings, guard
         self._tokenizer = lru_cache(maxsize=32)(self._load_tokenizer)
-        self._formatters: dict[str, Formatter] = {}
-        self._rewards: dict[str, RewardModel] = {}
+        self._formatters: LRUCache[str, Formatter] = LRUCache(32)
+        self._lock = threading.Lock()
+        self.router = Router(ledger, settings)
+        self._rewards = LedgerCache(lambda name: reward_service(name, ledger, settings), 60)
 
     def _load_tokenizer(self, digest: str) -> ChatTokenizer:
         return ChatTokenizer(TokenizerDefinition.unpack(self._ledger.tokenizers.get(digest)))
 
     def reward(self, name: str) -> RewardModel:
-        return self._rewards.setdefault(name, RewardModel(name, self._settings))
+        return RewardModel(name, self._rewards, self.router)
 
+    @cachedmethod(
+        lambda self: self._formatters,
+        key=lambda _, submission: (submission.id, submission.tokenizer),
+        lock=lambda self: self._lock,
+    )
     def _formatter(self, submission: Submission) -> Formatter:
         """A gateway opens a busy model every second, and a template takes long to compile."""
         assert submission.tokenizer is not None
-        key = f"{submission.id} {submission.tokenizer}"
-        if (formatter := self._formatters.get(key)) is None:
-            formatter = Formatter(submission.request, self._tokenizer(submission.tokenizer))
-            self._formatters = dict([*list(self._formatters.items())[-31:], (key, formatter)])
-        return formatter
+        return Formatter(submission.request, self._tokenizer(submission.tokenizer))
 
     def open(self, submission: Submission) -> Responder:
         request, ledger = submission.request, self._ledger
@@ -54,5 +62,5 @@ class Responders:
         if submission.service is None:
             raise ReplyError(f"{submission.id} is {submission.status}, and has no service.")
         return HostedResponder(
-            submission, target_of(submission), self._formatter(submission), reward
+            submission, target_of(submission), self._formatter(submission), reward, self.router
         )

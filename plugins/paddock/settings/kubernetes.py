@@ -35,7 +35,7 @@ class KubernetesSettings(CoreSettings):
         "InferenceService. Running models keep the kind that they have.",
     )
     gpu_resource: str = Field("nvidia.com/gpu", description="What nodes call a GPU.")
-    replicas: int = Field(1, gt=0, description="Copies of each model's server.")
+    replicas: int = Field(1, gt=0, description="Replicas of a service that is awake.")
     service_patch: AbsolutePath | None = Field(
         None, description="A YAML or JSON file that is laid over every service."
     )

@@ -20,8 +20,23 @@ class ServingSettings(CoreSettings):
     max_gpus: int | None = Field(
         None,
         gt=0,
-        description="GPUs that all services may hold together. "
-        "Past it, `deploy` waits its turn at the stage `queued`.",
+        description="GPUs that all awake services may hold together. Past it, a wake or a new "
+        "submission puts the service that has been idle longest to sleep, or waits its turn.",
+    )
+    max_awake_services: int | None = Field(
+        None,
+        gt=0,
+        description="The same ceiling for replicas with no GPU, and on `local` for all unless "
+        "`PADDOCK_MAX_GPUS` is set. Unset, on `local` it is one for each 4 GiB of memory, or 3.",
+    )
+    idle_minutes: float = Field(
+        15, ge=0, description="Minutes from a service's last request until it sleeps. 0 is never."
+    )
+    wake_timeout_seconds: float = Field(
+        600, gt=0, description="How long a request waits for a wake, before a 503."
+    )
+    requests_per_replica: int = Field(
+        16, gt=0, description="Requests in flight for which a service gets one more replica."
     )
     max_submissions_per_service: int = Field(
         8, gt=0, description="How many submissions may share one service. 1 turns sharing off."
@@ -52,6 +67,7 @@ class ServingSettings(CoreSettings):
         description="Sequence classifiers that a request may name as `reward_model`, "
         "separated by commas. The first is the default.",
     )
+    reward_gpus: int = Field(0, ge=0, le=1, description="GPUs of a reward model's service.")
     stress_requests: int = Field(30, gt=0, description="Measured requests in a stress check.")
     stress_concurrency: int = Field(1, gt=0, description="How many of them run at once.")
     stress_max_p95: float | None = Field(

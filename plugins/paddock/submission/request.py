@@ -245,6 +245,12 @@ class Request(Document):
         "Adapter mode",
         "For a LoRA repo: merge it, or serve it on its base's service.",
     )
+    min_replicas: Whole = shown(
+        0, "Serving", "Min replicas", "Above 0, it never sleeps.", ge=0, le=1000
+    )
+    max_replicas: Whole | None = shown(
+        None, "Serving", "Max replicas", "Up to this many follow the load.", gt=0, le=1000
+    )
     dedicated: bool = shown(False, "Serving", "Dedicated", "Never share its service.")
     endpoint: Label | None = shown(
         None, "In place of a repo", "Endpoint", "An outside model that an admin has declared."
@@ -334,6 +340,12 @@ class Request(Document):
             return name
         # Validated here, so that a fault is reported once and not for each side of the union.
         return Templates.model_validate(_unpaste(value))
+
+    @model_validator(mode="after")
+    def _check_replicas(self) -> Self:
+        if self.max_replicas and self.min_replicas > self.max_replicas:
+            raise field_fault("min_replicas", f"must be at most max_replicas, {self.max_replicas}")
+        return self
 
     @model_validator(mode="after")
     def _default_stopping_words(self) -> Self:

@@ -13,7 +13,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "red"}
 def doctor(as_json: JsonFlag = False) -> None:
     """Check what Paddock depends on, and say how to fix each fault."""
     from paddock.cli.doctor import cluster, services
-    from paddock.lifecycle.installation import Installation
+    from paddock.installation import Installation
 
     installation = Installation(load_settings())
     parts = [services, cluster] if installation.settings.platform == "kubernetes" else [services]

@@ -6,7 +6,7 @@ from paddock.cli.doctor.findings import CautionError, Finding, check
 from paddock.cli.doctor.nodes import check_cache, check_gpus, sample_prepare_pod
 from paddock.cli.doctor.services import sample_service
 from paddock.errors import PaddockError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.platforms.kubernetes.cluster import INFERENCE_SERVICES, PODS, RBAC_HINT, Cluster
 from paddock.platforms.kubernetes.kserve import MAX_NAME_AND_NAMESPACE
 from paddock.platforms.kubernetes.platform import MODES
@@ -16,10 +16,11 @@ from paddock.submission.names import MAX_SERVICE_NAME_LENGTH
 # By group, resource and subresource. A test holds the chart's role to exactly these.
 Rights = dict[tuple[str, str, str], tuple[str, ...]]
 _MANAGE = ("create", "delete", "get", "list")
+_SCALE = (*_MANAGE, "patch")
 RIGHTS: Rights = {("", "pods", ""): _MANAGE, ("", "pods", "log"): ("get",)}
 MODE_RIGHTS: dict[str, Rights] = {
-    "kserve": {("serving.kserve.io", "inferenceservices", ""): _MANAGE},
-    "deployment": {("apps", "deployments", ""): _MANAGE, ("", "services", ""): _MANAGE[:3]},
+    "kserve": {("serving.kserve.io", "inferenceservices", ""): _SCALE},
+    "deployment": {("apps", "deployments", ""): _SCALE, ("", "services", ""): _MANAGE[:3]},
 }
 # Without these, adapters can only be merged, and some failures are explained less well.
 OPTIONAL_RIGHTS: Rights = {

@@ -3,7 +3,7 @@
 from paddock.cli.doctor.findings import CautionError
 from paddock.engines.registry import get_engine
 from paddock.errors import PaddockError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.platforms.kubernetes.cluster import CLAIMS, Json, MissingRightError
 from paddock.platforms.kubernetes.containers import gpu_toleration
 from paddock.platforms.kubernetes.patches import merge, pod_part, read_patch

@@ -17,10 +17,10 @@ from paddock.errors import PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.gateway.airflow_watch import unhealthy_parts
+from paddock.installation import Installation
 from paddock.ledger.backup import damage_of
 from paddock.ledger.database import place_of
 from paddock.ledger.state import iso_time
-from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes import POOL
 from paddock.platforms.service import Service
 from paddock.settings import Settings
@@ -42,6 +42,8 @@ def examine(installation: Installation) -> Iterator[Finding]:
         yield check("weights", lambda: examine_weights(installation), fix)
     if ledger.status != "failed" and installation.ledger.tokens.all():
         yield check("tokens", lambda: _tokens(installation))
+    if ledger.status != "failed":
+        yield check("reconciler", lambda: _reconciler(installation))
     if settings.engines_file:
         yield check("engines", lambda: _declared(installation), "Check PADDOCK_ENGINES_FILE.")
     yield check("hub", lambda: _hub(settings))
@@ -54,6 +56,15 @@ def examine(installation: Installation) -> Iterator[Finding]:
         yield check("dags", lambda: _dags(settings), "See the DAG processor's log.")
         if settings.platform == "kubernetes":
             yield check("pool", lambda: _pool(settings))
+
+
+def _reconciler(installation: Installation) -> str:
+    if installation.ledger.replicas.is_reconciled():
+        return "It runs."
+    raise CautionError(
+        "No reconciler runs, so no service sleeps, wakes or is restarted.",
+        "`paddock up` and the chart start one. Elsewhere, run `paddock reconciler`.",
+    )
 
 
 def sample_service(settings: Settings, artifact_uri: str) -> Service:

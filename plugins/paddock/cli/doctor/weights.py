@@ -1,7 +1,7 @@
 """Whether the store still holds the weights of the deployed models."""
 
 from paddock.errors import PaddockError, PermanentError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.store.location import Location
 from paddock.store.manifest import read_manifest
 

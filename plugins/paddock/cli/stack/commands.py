@@ -22,7 +22,7 @@ def print_access(settings: Settings, access: Access) -> None:
 
 
 def up(as_json: JsonFlag = False) -> None:
-    """Start Airflow and the gateway on 127.0.0.1, and bring deployed models back."""
+    """Start Airflow, the gateway and the reconciler on 127.0.0.1. Models wake on demand."""
     from paddock.cli.stack.control import Stack
 
     settings = load_settings()
@@ -47,8 +47,7 @@ def down(as_json: JsonFlag = False) -> None:
 def status(as_json: JsonFlag = False) -> None:
     """Say which processes of the stack run, and whether each deployed model answers."""
     from paddock.cli.stack.parts import Parts
-    from paddock.lifecycle.installation import Installation
-    from paddock.lifecycle.services import definition_of
+    from paddock.installation import Installation
 
     settings = load_settings()
     installation, access = Installation(settings), Access.read(settings.home)
@@ -62,7 +61,9 @@ def status(as_json: JsonFlag = False) -> None:
         "airflow_url": access and access.airflow_url,
         "gateway_url": access and access.gateway_url,
         "models": {
-            each.id: installation.platform.observe(definition_of(each)).state for each in deployed
+            each.id: "ready" if each.service.phase == "awake" else each.service.service_state
+            for each in deployed
+            if each.service
         },
     }
     if as_json:
@@ -71,7 +72,7 @@ def status(as_json: JsonFlag = False) -> None:
     for name, text in parts.describe().items():
         out.print(f"{name:34}{text}")
     for name, state in report["models"].items():
-        out.print(f"{name:34}{'stopped' if state in ('absent', 'failed') else state}")
+        out.print(f"{name:34}{state}")
     if access and report["running"]:
         print_access(settings, access)
     else:

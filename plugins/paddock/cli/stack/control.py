@@ -20,10 +20,10 @@ from paddock.errors import InputError, PaddockError
 from paddock.files import dags_folder
 from paddock.gateway.airflow_api import AirflowApi, AirflowError
 from paddock.gateway.airflow_watch import unhealthy_parts
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.services import definition_of, revive
+from paddock.installation import Installation
 from paddock.platforms.local import LocalPlatform
 from paddock.processes.daemon import port_is_free
+from paddock.serving.services import definition_of
 from paddock.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Stack:
                 raise
             if not parts.supervisor.process():
                 parts.start_supervisor(environment)
-            self._bring_models_back()
+            self._report_lost_weights()
         return access
 
     def down(self) -> None:
@@ -78,6 +78,8 @@ class Stack:
             self._stop(list(self.daemons))
             LocalPlatform(self._settings.home, self._installation.location).stop_all()
             with contextlib.suppress(PaddockError):
+                if self._settings.platform == "local":
+                    self._installation.ledger.replicas.all_have_stopped()
                 self._installation.ledger.database.empty_write_ahead_log()
 
     def _stop(self, names: list[str]) -> None:
@@ -174,34 +176,17 @@ class Stack:
         if self._settings.platform != "local" or "triggerer" not in missing:
             return
         for submission in self._installation.ledger.submissions.with_status("pending"):
-            if submission.service and submission.service.state != "deleting":
+            if (
+                (service := submission.service)
+                and service.is_wanted
+                and service.phase == "starting"
+            ):
                 with contextlib.suppress(PaddockError):
-                    self._installation.platform.apply(definition_of(submission))
+                    self._installation.platform.apply(definition_of(service))
 
-    def _report_lost_weights(self) -> list[str]:
+    def _report_lost_weights(self) -> None:
         try:
-            lost = without_weights(self._installation)
+            if lost := without_weights(self._installation):
+                logger.warning("%s", missing_weights_error(lost).with_hint)
         except (PaddockError, OSError) as error:
             logger.warning("The deployed models' weights could not be checked: %s", error)
-            return []
-        if lost:
-            logger.warning("%s", missing_weights_error(lost).with_hint)
-        return lost
-
-    def _bring_models_back(self) -> None:
-        installation = self._installation
-        lost = self._report_lost_weights()
-        if self._settings.platform != "local":
-            return
-        for submission in installation.ledger.submissions.with_running_service():
-            if submission.id in lost:
-                continue
-            try:
-                seen = revive(installation, submission, self._settings.ready_timeout)
-                problem = (
-                    "\n".join([seen.detail, *seen.last_lines]) if seen.state != "ready" else ""
-                )
-            except PaddockError as error:
-                problem = error.message
-            if problem:
-                logger.warning("%s did not come back: %s", submission.id, problem)

@@ -25,6 +25,7 @@ _COMMANDS = {
     "dag-processor": [*AIRFLOW, "dag-processor"],
     "triggerer": [*AIRFLOW, "triggerer", "--skip-serve-logs"],
     "gateway": [sys.executable, "-m", "paddock", "gateway"],
+    "reconciler": [sys.executable, "-m", "paddock", "reconciler"],
 }
 
 

@@ -1,6 +1,7 @@
 """Read and move aliases."""
 
 import asyncio
+import contextlib
 import time
 from typing import Annotated
 
@@ -70,7 +71,7 @@ def _moved(gateway: Gateway, alias: Alias) -> AliasRecord:
 
 
 async def _require_fit_to_promote(gateway: Gateway, name: str) -> None:
-    """Refuse a deployed model that failed a check, or that does not answer just now."""
+    """Wake a deployed model. Refuse one that failed a check, or that does not answer."""
     submission = await asyncio.to_thread(gateway.ledger.submissions.get, name)
     if submission.status != "deployed":
         # The move refuses it, and says how to deploy it.
@@ -106,10 +107,18 @@ def _promote(gateway: Gateway, name: str, wanted: Promotion, by: str) -> AliasRe
 
 
 @router.post("/{name}/rollback", openapi_extra=documented(Reasoned, required=False))
-def roll_back(name: str, gateway: Current, caller: Admin, body: Body) -> AliasRecord:
-    """Take out the alias's candidate, or else return it to its previous holder."""
-    gateway.ledger.aliases.roll_back(name, caller.name, Reasoned.parse(body).reason)
-    return _moved(gateway, gateway.ledger.aliases.require(name))
+async def roll_back(name: str, gateway: Current, caller: Admin, body: Body) -> AliasRecord:
+    """Take out the alias's candidate, or else wake its previous holder and return to that."""
+    aliases, reason = gateway.ledger.aliases, Reasoned.parse(body).reason
+    alias = await asyncio.to_thread(aliases.require, name)
+    if alias.previous and not alias.candidate:
+        # The move refuses one that is not deployed, and says how to deploy it.
+        with contextlib.suppress(ConflictError):
+            for each in (await gateway.deployed.get(alias.previous)).answerers:
+                if each.service:
+                    await gateway.responders.router.wake(each.service.name, each.id)
+    await asyncio.to_thread(aliases.roll_back, name, caller.name, reason)
+    return await asyncio.to_thread(lambda: _moved(gateway, aliases.require(name)))
 
 
 @router.delete("/{name}", openapi_extra=documented(Reasoned, required=False))

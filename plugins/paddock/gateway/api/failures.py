@@ -15,12 +15,12 @@ from paddock.gateway.auth import ForbiddenError
 from paddock.gateway.pages.rendering import failure_page
 from paddock.gateway.state import UnauthorizedError
 from paddock.gateway.traffic.limits import TooManyRequestsError
-from paddock.gateway.watchdog import FrozenServerError
 from paddock.ledger.runs import QuotaError
 from paddock.prompts.formatter import ContextLengthError
 from paddock.redaction import redact
 from paddock.responders.blend import MembersDownError
 from paddock.responders.clients.client import EngineError, EngineTimeoutError
+from paddock.responders.router import ServiceDownError
 from paddock.submission.schema import FieldError
 
 # The first class that fits decides. Any other failure is a dependency that is down: 503.
@@ -35,7 +35,7 @@ _STATUSES: list[tuple[type[PaddockError], int]] = [
     (QuotaError, 429),
     (EngineTimeoutError, 504),
     (EngineError, 502),
-    (FrozenServerError, 502),
+    (ServiceDownError, 502),
     (MembersDownError, 502),
 ]
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

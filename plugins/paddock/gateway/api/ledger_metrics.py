@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import get_args
 
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from paddock.gateway.state import Gateway
+from paddock.ledger.entries import ServiceState
+from paddock.ledger.gpu_hours import read_gpu_hours
 from paddock.ledger.state import Status
 
 
@@ -34,9 +36,23 @@ class LedgerMetrics:
         ]
         yield _gauge("gpu_queue_length", "Submissions that wait for GPUs.", len(waits))
         yield _gauge("gpu_queue_seconds", "The longest of those waits.", max(waits, default=0))
-        yield _gauge(
-            "gpus", "GPUs that services hold.", sum(e.gpus for e in ledger.services.running())
-        )
+        services = ledger.services.running()
+        yield _gauge("gpus", "GPUs that services hold.", sum(each.gpus for each in services))
+        states = Counter(each.service_state for each in services)
+        by_state = GaugeMetricFamily("paddock_services", "Services.", labels=["state"])
+        for state in get_args(ServiceState):
+            by_state.add_metric([state], states[state])
+        yield by_state
+        yield _gauge("reconciler_up", "1 if a reconciler runs.", ledger.replicas.is_reconciled())
+        hours = read_gpu_hours(ledger.database)
+        for group in ("submission", "developer", "tag"):
+            used = CounterMetricFamily(
+                f"paddock_{group}_gpu_hours", "GPU hours.", labels=[group, "use"]
+            )
+            for name, each in getattr(hours, f"by_{group}").items():
+                used.add_metric([name, "busy"], each.busy)
+                used.add_metric([name, "idle"], each.idle)
+            yield used
         swept_at = (ledger.sweeps.latest() or {}).get("time", 0)
         yield _gauge(
             "last_sweep_timestamp_seconds", "When a sweep was last planned, or 0.", swept_at

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from paddock.arena.standings import Ranking
 from paddock.gateway.pages.plots import Axis
 from paddock.gateway.pages.race import CurrentRace
 from paddock.gateway.pages.rendering import render
@@ -19,7 +20,6 @@ from paddock.gateway.state import Current
 from paddock.ledger.record import Record
 from paddock.ledger.state import Status
 from paddock.ledger.submissions import Summary
-from paddock.lifecycle.standings import Ranking
 from paddock.submission.differences import versions_apart
 
 router = APIRouter()

@@ -48,7 +48,7 @@ def _visiting(*roles: Role) -> Callable[..., Awaitable[Caller]]:
             raise UnauthorizedError("There is no token.", "Send `Authorization: Bearer TOKEN`.")
         # A page that refuses the caller still shows them where they may go.
         request.state.caller = caller
-        return authorize(gateway, caller, roles)
+        return await authorize(gateway, caller, roles)
 
     return visit
 

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
+
+from aiolimiter import AsyncLimiter
 
 from paddock.errors import PaddockError, ReplyError
 from paddock.ledger.state import Submission
@@ -24,17 +26,16 @@ class RateLimit:
     """A bucket for each token that holds one second's worth of requests."""
 
     def __init__(self, per_second: float) -> None:
-        self._rate, self._capacity = per_second, max(per_second, 1)
-        self._buckets: dict[str, tuple[float, float]] = {}
+        self._rate, capacity = per_second, max(per_second, 1)
+        self._buckets: dict[str, AsyncLimiter] = defaultdict(
+            lambda: AsyncLimiter(capacity, capacity / per_second)
+        )
 
-    def spend(self, name: str) -> None:
-        now = time.monotonic()
-        level, then = self._buckets.get(name, (self._capacity, now))
-        level = min(level + (now - then) * self._rate, self._capacity)
-        if level < 1:
+    async def spend(self, name: str) -> None:
+        if not self._buckets[name].has_capacity():
             message = f"{name} is over its limit of {self._rate:g} requests a second."
-            raise TooManyRequestsError(message, (1 - level) / self._rate)
-        self._buckets[name] = (level - 1, now)
+            raise TooManyRequestsError(message, 1 / self._rate)
+        await self._buckets[name].acquire()
 
 
 def _share(submission: Submission) -> int | None:
@@ -43,7 +44,7 @@ def _share(submission: Submission) -> int | None:
         return None
     definition = submission.service.definition
     sequences = definition["spec"].get("max_sequences") or _ASSUMED_SEQUENCES
-    room: int = sequences * definition.get("replicas", 1) // 2
+    room: int = sequences * max(submission.service.replicas, 1) // 2
     return max(room // submission.request.generation_params.best_of, 1)
 
 

@@ -48,31 +48,22 @@ async def _with_alias(gateway: Gateway, alias: Alias, user: str | None, ask: Ask
     if not candidate or weighted_order({holder: 1 - share, candidate: share}, user)[0] == holder:
         return await ask(await gateway.deployed.get(holder))
     try:
-        try:
-            return await ask(await gateway.deployed.get(candidate))
-        except Exception as error:
-            is_counted = isinstance(error, ReplyError) and not error.is_refusal
-            if not isinstance(error, PaddockError):
-                logger.exception("%s failed, so %s answers", candidate, holder)
-        answer = await ask(await gateway.deployed.get(holder))
-        # A request that the holder refuses too is the caller's fault, and does not get here.
-        if not is_counted:
-            gateway.failure_rates.note(candidate, has_failed=True)
-        return answer
-    finally:
-        await _judge_candidate(gateway, alias, candidate)
-
-
-async def _judge_candidate(gateway: Gateway, alias: Alias, candidate: str) -> None:
-    if reason := gateway.failure_rates.why_worse(candidate, alias.submission_id, alias.moved_at):
-        await asyncio.to_thread(gateway.ledger.aliases.withdraw, alias, reason)
-        gateway.aliases.clear()
+        return await ask(await gateway.deployed.get(candidate))
+    except Exception as error:
+        is_counted = isinstance(error, ReplyError) and not error.is_refusal
+        if not isinstance(error, PaddockError):
+            logger.exception("%s failed, so %s answers", candidate, holder)
+    answer = await ask(await gateway.deployed.get(holder))
+    # A request that the holder refuses too is the caller's fault, and does not get here.
+    if not is_counted:
+        gateway.meter.count_call(candidate, has_failed=True)
+    return answer
 
 
 async def _with_champion(gateway: Gateway, ask: Ask[T]) -> T:
     """If the champion's server is down, the next model that could be champion answers."""
-    failure, ailing = None, gateway.ailing()
-    for candidate in sorted(await gateway.champions.get(), key=ailing.__contains__):
+    failure, unavailable = None, await gateway.unavailable()
+    for candidate in sorted(await gateway.champions.get(), key=unavailable.__contains__):
         try:
             return await ask(await gateway.deployed.get(candidate))
         except ConflictError:

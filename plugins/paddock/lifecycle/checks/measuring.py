@@ -3,16 +3,21 @@
 import asyncio
 import contextlib
 import logging
+import time
+import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 from paddock.errors import PaddockError
 from paddock.ledger import Ledger
+from paddock.ledger.demand import DEMAND_SECONDS, Kind
+from paddock.ledger.leases import renewing
 from paddock.ledger.reports import CheckRun
 from paddock.ledger.state import Json, Submission, changing
-from paddock.lifecycle.leases import taking_turn
 from paddock.lifecycle.stages import describe, logging_to
+from paddock.lifecycle.turns import taking_turn
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +55,23 @@ class Measurement:
             raise PaddockError(f"The {self.run.name} check lost its lease, and was stopped.")
         return {each.name for each in running if each != self.run}
 
-    def turn(self) -> contextlib.AbstractContextManager[None]:
-        return taking_turn(self.ledger.reports, self.run, self.submission)
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Wait until no other check is in the way and the model is awake, and keep it so."""
+        ledger, request = self.ledger, self.submission().request
+        ids = list(request.blend.weights) if request.blend else [self.run.submission_id]
+        names = {each.service.name for each in ledger.submissions.named(ids) if each.service}
+        wanted: dict[tuple[str, Kind], int] = {(name, "check"): 1 for name in names}
+        hold = partial(ledger.demand.report, uuid.uuid4().hex, activity={})
+        with taking_turn(ledger.reports, self.run, self.submission):
+            hold(wanted)
+            with renewing(partial(hold, wanted), partial(hold, {}), DEMAND_SECONDS):
+                while self.submission() and any(
+                    each.phase in ("asleep", "waking")
+                    for each in ledger.services.named(*names).values()
+                ):
+                    time.sleep(POLL_SECONDS)
+                yield
 
     def progress(self) -> Json:
         """What an earlier try of this run saved."""

@@ -7,11 +7,11 @@ import time
 from paddock.checks import profile
 from paddock.checks.profile import CONCURRENCIES, Level, ProfileReport
 from paddock.errors import PaddockError, PermanentError
+from paddock.installation import Installation
+from paddock.ledger.cache import ROUTING_SECONDS
 from paddock.ledger.reports import CheckRun
 from paddock.ledger.state import Json
 from paddock.lifecycle.checks.measuring import POLL_SECONDS, Measurement, measuring, watched
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.services import ROUTING_SECONDS
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.load import open_requests
 from paddock.responders.opening import Responders
@@ -124,7 +124,7 @@ class _Profiler:
 
     def _wait_for_quiet(self, model: Responder, deadline: float) -> bool:
         since = time.monotonic()
-        servers = {each.endpoint for each in model.answerers if each.endpoint}
+        servers = {url for each in model.answerers for url in each.addresses}
         while not self._is_quiet and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
             # A live request may last long after the gateway has told of it.

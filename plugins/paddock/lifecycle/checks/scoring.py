@@ -9,10 +9,10 @@ from paddock.checks.lengths import needs_more_room, short_reply
 from paddock.checks.safety import SafetyProgress, SafetyReport
 from paddock.checks.safety_set import Case, SafetySet, load_set
 from paddock.errors import PaddockError, ReplyError
+from paddock.installation import Installation
 from paddock.ledger.reports import CheckRun
 from paddock.ledger.state import Json
 from paddock.lifecycle.checks.measuring import POLL_SECONDS, Measurement, measuring, watched
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.teardown import retiring
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.opening import Responders

@@ -1,10 +1,10 @@
 """Store an adapter that is served unmerged. It is small, so no pod is started for it."""
 
+from paddock.installation import Installation
+from paddock.ledger.leases import leasing
 from paddock.ledger.runs import Run
 from paddock.ledger.state import Submission
 from paddock.lifecycle import artifacts
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.leases import leasing
 from paddock.weights.adapter_artifact import adapter_keys, store_adapter
 from paddock.weights.plan import WeightsPlan
 

@@ -12,13 +12,13 @@ from paddock.checks.lengths import needs_more_room, prompt_tokens, short_reply
 from paddock.checks.neighbours import Neighbours
 from paddock.checks.stress import is_degenerate, run_stress
 from paddock.errors import PermanentError
+from paddock.installation import Installation
 from paddock.ledger.reports import CheckRun
 from paddock.ledger.runs import Run
 from paddock.ledger.state import Json
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.leases import taking_turn
 from paddock.lifecycle.stages import Progress
 from paddock.lifecycle.submit.deploying import require_alive, wait_for_route
+from paddock.lifecycle.turns import taking_turn
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Reply
 from paddock.responders.opening import Responders

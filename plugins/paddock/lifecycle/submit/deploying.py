@@ -8,12 +8,13 @@ from collections.abc import Callable
 import httpx
 
 from paddock.errors import PaddockError, PermanentError, with_last_lines
+from paddock.installation import Installation
+from paddock.ledger.pool import Pool
 from paddock.ledger.runs import Run
 from paddock.ledger.services import Need
 from paddock.ledger.state import Submission
-from paddock.lifecycle import services
-from paddock.lifecycle.installation import Installation
 from paddock.platforms.service import Observation, Service
+from paddock.serving import services
 
 logger = logging.getLogger(__name__)
 
@@ -37,12 +38,13 @@ def _need(submission: Submission) -> Need:
 
 
 def claim(installation: Installation, run: Run) -> bool:
-    """False while it can join no service, and its own does not fit under the GPU ceiling."""
+    """False while the service that it joins or starts does not fit under the ceiling."""
     ledger, settings = installation.ledger, installation.settings
     need, ceiling = _need(ledger.runs.check(run)), settings.max_gpus
     room = settings.max_submissions_per_service
-    if ledger.services.claim(run, need, ceiling=ceiling, max_holders=room):
-        return True
+    if ledger.services.claim(run, need, pool=Pool.of(settings), max_holders=room):
+        service = ledger.runs.check(run).service
+        return bool(service and service.replicas)
     # The ceiling was lowered during the wait. Left in the queue, this would block all behind it.
     if ceiling and need.gpus > ceiling:
         raise PermanentError(
@@ -57,20 +59,20 @@ def deploy(installation: Installation, run: Run) -> bool:
     runs = installation.ledger.runs
     if not (earlier := runs.check(run)).request.is_hosted:
         return True
-    if earlier.blends and earlier.service:
-        # It has gone on answering for a blend, and takes that service into its new trial.
-        services.start(installation, earlier, lambda: runs.check(run))
-        return True
-    if earlier.service_attempt != run.attempt:
-        services.leave(installation, earlier)
-    if not claim(installation, run):
-        logger.info("Queued until the model fits under PADDOCK_MAX_GPUS")
-        return False
+    # One that has gone on answering for a blend takes that service into its new trial.
+    if not (earlier.blends and earlier.service):
+        if earlier.service_attempt != run.attempt:
+            services.leave(installation, earlier)
+        if not claim(installation, run):
+            logger.info("Queued until there is room for its service")
+            return False
     submission = runs.check(run)
     assert submission.service is not None
     if others := [each for each in submission.service.holders if each != submission.id]:
         logger.info("Sharing the service %s with %s", submission.service.name, ", ".join(others))
-    services.start(installation, submission, lambda: runs.check(run))
+    if submission.service.phase == "starting":
+        services.apply(installation, submission.service, lambda: runs.check(run))
+    services.add_adapter(installation, submission)
     runs.check(run)
     return True
 
@@ -98,13 +100,13 @@ def is_ready(
     if seen.state == "ready":
         if seen.detail:
             logger.info("For now %s", seen.detail)
-        if seen.endpoint and seen.endpoint != service.endpoint:
+        if seen.endpoint and service.phase == "starting":
             ledger.services.found_at(service, seen.endpoint)
         return True
     if seen.state == "absent":
         raise PermanentError(f"{service.name} was deleted before it got ready.", "Redeploy it.")
     if seen.state == "failed":
-        if not service.endpoint:
+        if service.phase == "starting":
             # A submission that comes later gets a start of its own.
             ledger.services.close(service)
         raise _failure(f"{service.name} will not get ready: {seen.detail}.", seen, _TRY_AGAIN)
@@ -120,9 +122,9 @@ def is_ready(
 def wait_for_route(installation: Installation, run: Run) -> None:
     """A Service's address may refuse connections for some seconds after its first pod is ready."""
     submission, deadline = installation.ledger.runs.check(run), time.monotonic() + _ROUTE_SECONDS
-    if not submission.request.is_hosted:
+    if submission.service is None:
         return
-    url = f"{submission.endpoint}{services.definition_of(submission).spec.health_path}"
+    url = f"{submission.endpoint}{services.definition_of(submission.service).spec.health_path}"
     while time.monotonic() < deadline:
         with contextlib.suppress(httpx.TransportError):
             httpx.get(url, timeout=5, trust_env=False, verify=url.startswith("https:"))

@@ -14,11 +14,11 @@ from paddock.engines.shape import Shape
 from paddock.engines.sizing import ModelSize
 from paddock.engines.spec import PrepareSpec
 from paddock.errors import PaddockError
+from paddock.installation import Installation
+from paddock.ledger.leases import leasing
 from paddock.ledger.runs import Run
 from paddock.ledger.state import Json, Submission
 from paddock.lifecycle import artifacts
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.leases import leasing
 from paddock.lifecycle.stages import Progress
 from paddock.lifecycle.submit import adapters
 from paddock.lifecycle.submit.templating import service_for

@@ -3,7 +3,7 @@
 import logging
 
 from paddock.errors import PaddockError
-from paddock.lifecycle.installation import Installation
+from paddock.installation import Installation
 from paddock.lifecycle.stages import logging_to
 from paddock.weights.mirror import publish
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from paddock.errors import PermanentError
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import describe
 from paddock.lifecycle.submit.admission import admit
 from paddock.submission.names import REFUSED

@@ -7,9 +7,9 @@ import logging
 from paddock.engines.registry import get_engine
 from paddock.engines.sizing import ModelSize, replicas
 from paddock.engines.spec import Engine, Workload
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
 from paddock.ledger.state import Json, Submission
-from paddock.lifecycle.installation import Installation
 from paddock.platforms.kubernetes.patches import read_patch
 from paddock.platforms.service import Service
 from paddock.settings import Settings
@@ -64,7 +64,7 @@ def describe_service(
         attempt=attempt,
         artifact_uri=artifact_uri,
         gpus=gpus,
-        replicas=replicas(settings),
+        replicas=min(replicas(settings), request.max_replicas or 1000),
         artifact_bytes=artifact_bytes,
         serving=settings.serving,
         spec=engine.serving_spec(workload),

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Literal
 
 from paddock.errors import ConflictError, PaddockError, PermanentError, with_last_lines
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
 from paddock.ledger.state import Submission
 from paddock.lifecycle import pod_leases
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.submit.preparing import PendingArtifact, begin, record_artifact
 from paddock.platforms.kubernetes import labels, prepare_pod
 from paddock.platforms.kubernetes.cluster import PODS, Json

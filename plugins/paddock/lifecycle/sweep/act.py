@@ -5,13 +5,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from paddock.errors import PaddockError
+from paddock.installation import Installation
+from paddock.ledger.leases import leasing
 from paddock.ledger.state import LIVE, Submission
-from paddock.lifecycle import artifacts, services
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.leases import leasing
+from paddock.lifecycle import artifacts
 from paddock.lifecycle.stages import describe
-from paddock.lifecycle.sweep.plan import Action, Kind, SweepPlan
+from paddock.lifecycle.sweep.plan import Action, SweepPlan
 from paddock.lifecycle.teardown import retiring
 from paddock.lifecycle.teardown.last_copy import LastCopyError
 
@@ -19,8 +18,6 @@ logger = logging.getLogger(__name__)
 
 # An older verdict, such as that of a run that someone has cleared, retires nobody.
 _VERDICT_SECONDS = 1800
-# A service that starts more slowly is left to it, so that the other actions are not held up.
-_REVIVAL_SECONDS = 120
 
 
 def _submission(installation: Installation, action: Action) -> Submission:
@@ -55,30 +52,11 @@ def _roll_back(installation: Installation, action: Action) -> bool:
     return True
 
 
-def _bring_back(installation: Installation, action: Action) -> bool:
-    submission = _submission(installation, action)
-    if not submission.is_served or submission.attempt != action.attempt:
-        return False
-    restart = action.kind == "restart"
-    seen = services.revive(installation, submission, _REVIVAL_SECONDS, restart=restart)
-    if seen.state == "failed":
-        raise PaddockError(f"{submission.service_reference} is down: {seen.detail}.", seen.hint)
-    if seen.state != "absent":
-        # A server that dies after every sweep would otherwise alert nobody.
-        installation.ledger.report_failure(submission.id, f"brought back, as {action.reason}")
-    return seen.state != "absent"
-
-
 def _prepare_again(installation: Installation, action: Action) -> bool:
     """A task of its own has started the run, since only so can Airflow be asked for one."""
     if has_begun := _submission(installation, action).attempt > action.attempt:
         installation.ledger.report_failure(action.subject, f"redeployed, as {action.reason}")
     return has_begun
-
-
-def _alert(installation: Installation, action: Action) -> bool:
-    installation.ledger.report_failure(action.subject, action.reason)
-    return True
 
 
 def _delete_service(installation: Installation, action: Action) -> bool:
@@ -107,14 +85,11 @@ def _abort_uploads(installation: Installation, action: Action) -> bool:
         return lease is not None
 
 
-_STEPS: dict[Kind, Callable[[Installation, Action], bool]] = {
+_STEPS: dict[str, Callable[[Installation, Action], bool]] = {
     "deactivate": _deactivate,
     "tear_down": _tear_down,
     "roll_back": _roll_back,
-    "bring_back": _bring_back,
-    "restart": _bring_back,
     "prepare_again": _prepare_again,
-    "alert": _alert,
     "delete_service": _delete_service,
     "delete_artifact": _delete_artifact,
     "abort_uploads": _abort_uploads,
@@ -135,9 +110,7 @@ def carry_out(installation: Installation, plan: SweepPlan) -> None:
         what = f"{action.kind.replace('_', ' ')} {action.subject} ({action.reason})"
         line = f"Sweep: {what}: {action.error or action.outcome}"
         logger.log(logging.WARNING if action.error else logging.INFO, "%s", line)
-        if action.submission_id and (
-            action.error or action.kind in ("bring_back", "restart", "alert")
-        ):
+        if action.submission_id and action.error:
             installation.ledger.logs.append(action.submission_id, line)
 
     with ThreadPoolExecutor(4) as pool:

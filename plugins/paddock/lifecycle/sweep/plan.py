@@ -8,7 +8,6 @@ from pydantic import BaseModel
 from paddock.arena.rating import Rating
 from paddock.arena.retirement import Verdict
 from paddock.ledger.state import LIVE, TEARING_DOWN, Submission
-from paddock.lifecycle.sweep.outages import Outage, follow
 from paddock.lifecycle.sweep.survey import Survey
 
 # A registered submission has this long for its run to appear, and a leftover to find its owner.
@@ -18,10 +17,7 @@ Kind = Literal[
     "deactivate",
     "tear_down",
     "roll_back",
-    "bring_back",
-    "restart",
     "prepare_again",
-    "alert",
     "delete_service",
     "delete_artifact",
     "abort_uploads",
@@ -29,7 +25,8 @@ Kind = Literal[
 
 
 class Action(BaseModel):
-    kind: Kind
+    # Stored plans also have `bring_back`, `restart` and `alert`.
+    kind: Kind | str
     reason: str
     submission_id: str | None = None
     # The deployment that the action was planned for. It leaves a later one alone.
@@ -73,8 +70,6 @@ class SweepPlan(BaseModel):
     # What this ledger never recorded. It is left alone.
     strangers: list[str]
     problems: list[str]
-    # The deployed models whose services are down.
-    outages: dict[str, Outage] = {}
 
 
 def _action(kind: Kind, submission: Submission, reason: str) -> Action:
@@ -87,39 +82,6 @@ def _for_pending(submission: Submission, seen: Survey) -> Iterator[Action]:
         yield _action("roll_back", submission, "its run ended without deploying it")
     elif state == "absent" and seen.time - submission.status_at > SAFE_SECONDS:
         yield _action("roll_back", submission, "Airflow has no run for it")
-
-
-def _for_deployed(
-    submission: Submission,
-    seen: Survey,
-    patience: float,
-    outages: dict[str, Outage],
-    restarted: set[str | None],
-) -> Iterator[Action]:
-    earlier, remedy = seen.outages.get(submission.id), None
-    if (service := seen.observations.get(submission.id)) is None:
-        outages |= {submission.id: earlier} if earlier else {}
-        return
-    if submission.id in seen.lacking_weights and submission.status == "deployed":
-        yield _action("prepare_again", submission, "its weights are missing from the store")
-        return
-    if service.state != "ready" or service.detail:
-        outages[submission.id], remedy = follow(earlier, submission, service, seen.time, patience)
-    if remedy:
-        reason = outages[submission.id].cause
-        if remedy == "deactivate":
-            reason = f"an outage that a restart did not end: {reason}"
-        elif service.state == "starting":
-            reason = f"its service is not ready after {patience:g} s: {reason}"
-        if remedy == "restart":
-            # A service is restarted once for all its holders, and never for one's adapter.
-            if submission.id in seen.lacking_adapters or submission.service_reference in restarted:
-                remedy = "bring_back"
-            else:
-                restarted.add(submission.service_reference)
-        yield _action(remedy, submission, reason)
-    elif service.endpoint not in (None, submission.endpoint):
-        yield _action("bring_back", submission, "its service has another address")
 
 
 def _for_idle(
@@ -148,7 +110,7 @@ def _for_services(seen: Survey, strangers: list[str]) -> Iterator[Action]:
         ):
             strangers.append(f"service {listed.name}")
         elif recorded.state == "gone":
-            reason = "no submission holds it"
+            reason = "nothing uses it"
             yield Action(
                 kind="delete_service", reason=reason, service=listed.name, attempt=listed.attempt
             )
@@ -199,23 +161,21 @@ def make_plan(
     ratings: dict[str, Rating],
     *,
     grace_hours: float,
-    ready_timeout: float,
     dry_run: bool,
 ) -> SweepPlan:
     losers = {verdict.name: verdict.reason for verdict in verdicts if verdict.retire}
     unfinished = {artifact.uri for artifact in seen.artifacts if not artifact.complete}
     actions: list[Action] = []
     strangers: list[str] = []
-    outages: dict[str, Outage] = {}
-    restarted: set[str | None] = set()
     for submission in seen.submissions:
         if submission.id in losers:
             actions.append(_action("deactivate", submission, losers[submission.id]))
         elif submission.status == "pending":
             actions += _for_pending(submission, seen)
-        elif submission.is_served:
-            actions += _for_deployed(submission, seen, ready_timeout, outages, restarted)
-        else:
+        elif submission.id in seen.lacking_weights:
+            lost = "its weights are missing from the store"
+            actions.append(_action("prepare_again", submission, lost))
+        elif not submission.is_served:
             actions += _for_idle(submission, seen, grace_hours, unfinished)
     actions += _for_services(seen, strangers)
     actions += _for_artifacts(seen, strangers)
@@ -225,11 +185,9 @@ def make_plan(
         time=seen.time,
         dry_run=dry_run,
         models=[_evidence(verdict, ratings.get(verdict.name)) for verdict in verdicts],
-        # Whatever frees GPUs or mends a model comes before what only frees storage.
+        # Whatever frees GPUs or repairs a model comes before what only frees storage.
         actions=sorted(actions, key=lambda a: a.kind in ("tear_down", "delete_artifact")),
         services=_fates(seen, actions),
         strangers=strangers,
         problems=seen.problems,
-        # A dry run restarts nothing, so the next sweep goes on from the last real one.
-        outages=seen.outages if dry_run else outages,
     )

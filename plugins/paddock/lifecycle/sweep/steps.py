@@ -4,12 +4,12 @@ import hashlib
 import logging
 from collections.abc import Callable
 
+from paddock.arena.standings import Standings
 from paddock.errors import PaddockError, PermanentError
+from paddock.installation import Installation
 from paddock.ledger.ratings import Point
 from paddock.ledger.retention import prune
 from paddock.ledger.runs import Run
-from paddock.lifecycle.installation import Installation
-from paddock.lifecycle.standings import Standings
 from paddock.lifecycle.sweep.act import carry_out
 from paddock.lifecycle.sweep.plan import SweepPlan, make_plan
 from paddock.lifecycle.sweep.survey import RunState, survey
@@ -22,15 +22,12 @@ def plan_sweep(
 ) -> SweepPlan:
     ledger, settings = installation.ledger, installation.settings
     seen, standings = survey(installation, run_state), Standings.read(ledger)
-    if earlier := ledger.sweeps.latest(except_run=run_id):
-        seen.outages = SweepPlan.model_validate(earlier).outages
     verdicts = standings.judge(seen.with_status("deployed"), settings).verdicts
     plan = make_plan(
         seen,
         verdicts,
         standings.ratings,
         grace_hours=settings.grace_hours,
-        ready_timeout=settings.ready_timeout,
         dry_run=dry_run,
     )
     if not dry_run:
@@ -41,8 +38,6 @@ def plan_sweep(
         logger.info("%s %s: %s", model.submission_id, ("stays", "goes")[model.retire], model.reason)
     for action in plan.actions:
         logger.info("Planned: %s %s: %s", action.kind, action.subject, action.reason)
-    for name, outage in plan.outages.items():
-        logger.warning("The service of %s is not well: %s", name, outage.cause)
     for stranger in plan.strangers:
         logger.info("Left alone, since this ledger never recorded it: %s", stranger)
     for problem in plan.problems:

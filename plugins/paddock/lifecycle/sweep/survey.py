@@ -2,23 +2,17 @@
 
 import contextlib
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal
 
+from paddock.installation import Installation
 from paddock.ledger.artifacts import Artifact
 from paddock.ledger.entries import ServiceEntry
 from paddock.ledger.state import Submission
-from paddock.lifecycle import services
 from paddock.lifecycle.artifacts import whole_manifest
-from paddock.lifecycle.installation import Installation
 from paddock.lifecycle.stages import describe
-from paddock.lifecycle.sweep.outages import Outage
-from paddock.platforms.service import Listed, Observation, Service
-from paddock.responders.clients.probe import probe
-from paddock.responders.clients.protocol import Target
+from paddock.platforms.service import Listed
 
 RunState = Literal["alive", "ended", "absent"]
 
@@ -33,12 +27,8 @@ class Survey:
     recorded: dict[str, ServiceEntry] = field(default_factory=dict)
     artifacts: list[Artifact] = field(default_factory=list)
     runs: dict[str, RunState] = field(default_factory=dict)
-    observations: dict[str, Observation] = field(default_factory=dict)
-    # Deployed models that are down for want of their adapter alone, and for want of their weights.
-    lacking_adapters: set[str] = field(default_factory=set)
+    # Deployed models whose weights are no longer in the store.
     lacking_weights: set[str] = field(default_factory=set)
-    # As the sweep before left them.
-    outages: dict[str, Outage] = field(default_factory=dict)
     services: list[Listed] = field(default_factory=list)
     stored: list[str] = field(default_factory=list)
     uploading: list[str] = field(default_factory=list)
@@ -53,32 +43,6 @@ class Survey:
 
     def with_status(self, status: str) -> list[Submission]:
         return [each for each in self.submissions if each.status == status]
-
-
-def _observe(installation: Installation, service: Service) -> Observation:
-    settings = installation.settings
-    found = installation.platform.observe(service)
-    # A frozen process looks as if it were starting. A pod that is starting may have a proxy before
-    # it that holds requests, and its kubelet deals with a frozen one.
-    may_be_frozen = found.state == "starting" and settings.platform == "local"
-    if not found.endpoint or not (found.state == "ready" or may_be_frozen):
-        return found
-    seconds = settings.request_timeout
-    match probe(Target.serving(found.endpoint, service.submission_id, service.spec), seconds):
-        case "hung":
-            detail = f"its server has made no token in {seconds:g} s"
-            return Observation("hung", found.endpoint, detail)
-        case "silent":
-            # It may only be busy, so it gets as long as a start does.
-            detail = f"its server gave no answer in {seconds:g} s"
-            return Observation("starting", found.endpoint, detail)
-    return found
-
-
-def _look_for_weights(installation: Installation, submission: Submission, seen: Survey) -> None:
-    with seen.trying(f"look for the weights of {submission.id}"):
-        if not all(whole_manifest(installation, uri) for uri in submission.artifact_references):
-            seen.lacking_weights.add(submission.id)
 
 
 def survey(installation: Installation, run_state: Callable[[str], RunState]) -> Survey:
@@ -99,22 +63,10 @@ def survey(installation: Installation, run_state: Callable[[str], RunState]) -> 
     for submission in seen.with_status("pending"):
         with seen.trying(f"ask Airflow about the run of {submission.id}"):
             seen.runs[submission.id] = run_state(submission.run_id)
-
-    def observe(holders: list[Submission]) -> None:
-        with seen.trying(f"observe {holders[0].service_reference}"):
-            service = _observe(installation, services.definition_of(holders[0]))
-            for holder in holders:
-                found = services.observe_adapter(installation, holder, service)
-                if found.state != "ready":
-                    if service.state == "ready":
-                        seen.lacking_adapters.add(holder.id)
-                    _look_for_weights(installation, holder, seen)
-                seen.observations[holder.id] = found
-
-    by_service = defaultdict(list)
-    for submission in seen.submissions:
-        if submission.is_served and submission.request.is_hosted:
-            by_service[submission.service_reference].append(submission)
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(observe, by_service.values()))
+    failing = ledger.demand.failing()
+    for each in seen.with_status("deployed"):
+        if each.service and (each.service.fault or each.id in failing):
+            with seen.trying(f"look for the weights of {each.id}"):
+                if not all(whole_manifest(installation, uri) for uri in each.artifact_references):
+                    seen.lacking_weights.add(each.id)
     return seen

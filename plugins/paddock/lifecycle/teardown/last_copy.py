@@ -1,9 +1,9 @@
 """Keep a teardown from deleting weights that cannot be made again."""
 
 from paddock.errors import InputError, PermanentError
+from paddock.installation import Installation
 from paddock.ledger.state import Submission
 from paddock.lifecycle.artifacts import whole_manifest
-from paddock.lifecycle.installation import Installation
 
 
 class LastCopyError(PermanentError):

@@ -3,12 +3,13 @@
 import logging
 
 from paddock.errors import PaddockError
+from paddock.installation import Installation
 from paddock.ledger.runs import Run
 from paddock.ledger.state import LIVE, TEARING_DOWN, Submission
-from paddock.lifecycle import artifacts, services
-from paddock.lifecycle.installation import Installation
+from paddock.lifecycle import artifacts
 from paddock.lifecycle.stages import describe
 from paddock.lifecycle.teardown.last_copy import LastCopyError, require_another_copy
+from paddock.serving import services
 
 logger = logging.getLogger(__name__)
 

@@ -55,7 +55,8 @@ def default_client() -> Any:
         from kubernetes import client, config
     except ImportError:
         raise PermanentError(
-            "The Kubernetes client is not installed here.", "Install the `airflow` extra."
+            "The Kubernetes client is not installed here.",
+            "Install the `airflow` or `gateway` extra.",
         ) from None
     configuration = client.Configuration()
     try:

@@ -39,6 +39,9 @@ class DeploymentMode:
         fixed = {"selector": {"matchLabels": own}, "template": {"metadata": inherited}}
         return dict(merge(manifest, {"spec": fixed}))
 
+    def scaling(self, replicas: int) -> Json:
+        return {"spec": {"replicas": replicas}}
+
     def _service(self, cluster: Cluster, deployment: Json) -> Json | None:
         found = cluster.get(SERVICES, deployment["metadata"]["name"])
         return found if found and labels.owner(found) == labels.owner(deployment) else None

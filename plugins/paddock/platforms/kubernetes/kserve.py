@@ -70,6 +70,11 @@ class KServeMode:
             manifest["spec"]["predictor"].setdefault("deploymentStrategy", strategy)
         return manifest
 
+    def scaling(self, replicas: int) -> Json | None:
+        """In Standard mode, KServe takes a `minReplicas` of 0 for 1."""
+        bounds = {"minReplicas": replicas, "maxReplicas": replicas}
+        return {"spec": {"predictor": bounds}} if replicas else None
+
     def expose(self, cluster: Cluster, found: Json) -> None:
         """KServe makes the Service."""
 

@@ -1,6 +1,7 @@
 """The pod that serves a model, in either mode."""
 
 import math
+from pathlib import PurePosixPath
 
 from paddock.engines.spec import PADDOCK_USER
 from paddock.errors import PermanentError
@@ -32,7 +33,10 @@ CACHE_FOLDER = "/mnt/cache"
 
 _MODEL_FOLDER = "/mnt/models"
 _ADAPTER_FOLDER, _LIST_FOLDER = "/mnt/adapters", "/mnt/adapter-list"
-_PROBE_SECONDS = 2
+_HOME_FOLDER = "/mnt/home"
+_PROBE_SECONDS = 1
+# A pod that is evicted goes on answering until every caller has dropped its address.
+_LEAVING_SECONDS, _GRACE_SECONDS = 8, 40
 # For the server's log and its compiled kernels.
 _SPARE_DISK = 2 * 2**30
 
@@ -89,7 +93,7 @@ def _server(service: Service, settings: Settings) -> Json:
             "limits": {"cpu": str(8 * share), "memory": f"{32 * share}Gi", **devices},
         },
         "startupProbe": _startup_probe(health, settings),
-        "readinessProbe": health | {"periodSeconds": _PROBE_SECONDS, "failureThreshold": 5},
+        "readinessProbe": health | {"periodSeconds": _PROBE_SECONDS, "failureThreshold": 10},
         "livenessProbe": health | {"periodSeconds": 10, "failureThreshold": 6},
         "securityContext": confined(spec.user),
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -172,8 +176,18 @@ def _add_adapter_loader(pod: Json, service: Service, settings: Settings) -> None
     pod["volumes"].append({"name": "adapters", "emptyDir": {}})
 
 
+def _keep_compiled_kernels(server: Json, uri: str) -> None:
+    """Give it a home beside its weights in the model cache, where compilers keep their work."""
+    folder = str(PurePosixPath(entry_path(uri)).with_name(".home"))
+    server["volumeMounts"].append({"name": "weights", "mountPath": _HOME_FOLDER, "subPath": folder})
+    server["env"] += variables({"HOME": _HOME_FOLDER, "USER": "paddock"})
+    # As Paddock's user, so that the cache's cleaner can delete what it writes.
+    server["securityContext"] = confined(PADDOCK_USER)
+
+
 def pod_spec(service: Service, settings: Settings) -> Json:
-    require_s3(service.artifact_uri)
+    if service.artifact_uri:
+        require_s3(service.artifact_uri)
     if not service.spec.image:
         raise PermanentError(
             f"The engine of {service.submission_id} has no image for Kubernetes.",
@@ -181,9 +195,14 @@ def pod_spec(service: Service, settings: Settings) -> Json:
         )
     server = _server(service, settings)
     weights: Json = {"volumes": []}
-    if not service.spec.streams_weights:
+    if service.artifact_uri and not service.spec.streams_weights:
         weights, mount = _weights(service.artifact_uri, settings)
         server["volumeMounts"].append(mount)
+        if settings.model_cache_claim and service.spec.compiles:
+            _keep_compiled_kernels(server, service.artifact_uri)
+    if service.replicas > 1:
+        server["lifecycle"] = {"preStop": {"exec": {"command": ["sleep", str(_LEAVING_SECONDS)]}}}
+        weights["terminationGracePeriodSeconds"] = _GRACE_SECONDS
     shared_memory = {"medium": "Memory", "sizeLimit": f"{2 * max(service.gpus, 1)}Gi"}
     pod = {
         "serviceAccountName": MODELS_ACCOUNT,

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, Protocol
 
+from httpx import URL
+
 from paddock.errors import ConflictError, PaddockError
 from paddock.platforms.adapters import WantedAdapter
 from paddock.platforms.kubernetes import labels
@@ -15,6 +17,7 @@ from paddock.platforms.kubernetes.cluster import (
     CLAIMS,
     CONFIG_MAPS,
     PODS,
+    AbsentError,
     Cluster,
     Json,
     Kind,
@@ -33,7 +36,8 @@ from paddock.platforms.kubernetes.diagnosis import (
 )
 from paddock.platforms.kubernetes.kserve import KServeMode
 from paddock.platforms.kubernetes.logs import last_lines
-from paddock.platforms.kubernetes.patches import pod_part, read_patch
+from paddock.platforms.kubernetes.model_pod import PORT
+from paddock.platforms.kubernetes.patches import merge, pod_part, read_patch
 from paddock.platforms.service import Listed, Observation, Service
 from paddock.settings import Settings
 
@@ -44,6 +48,9 @@ class ServingMode(Protocol):
     kind: Kind
 
     def manifest(self, service: Service, settings: Settings, patch: Json) -> Json: ...
+
+    def scaling(self, replicas: int) -> Json | None:
+        """The patch that gives it that many pods. None if only deleting it can."""
 
     def expose(self, cluster: Cluster, found: Json) -> None:
         """Give it an address, unless it has one."""
@@ -79,6 +86,38 @@ class KubernetesPlatform:
         return MODES[service.serving].manifest(service, self._settings, patch)
 
     def apply(self, service: Service) -> None:
+        cluster, mode = self._cluster, MODES[service.serving]
+        which = (service.name, service.installation, service.attempt)
+        if service.replicas:
+            self._make(service)
+        if (patch := mode.scaling(service.replicas)) is None:
+            self._delete_service(*which)
+        for found in labels.own(cluster, mode.kind, *which) if patch else ():
+            if merge(found, patch) != found:
+                self._mark_surplus(service)
+                cluster.call("PATCH", cluster.path(mode.kind, service.name), patch)
+        # GPUs are free only once the pods have ended.
+        wait_until_gone(PODS, lambda: self._pods(service)[service.replicas :])
+
+    def _pods(self, service: Service) -> list[Json]:
+        """Those that hold a node's room: the ones that answer first, and of those the oldest."""
+        which = (service.name, service.installation, service.attempt)
+        pods = labels.own_pods(self._cluster, *which, labels.MODEL)
+        pods = [pod for pod in pods if pod["status"].get("phase") not in ("Failed", "Succeeded")]
+        return sorted(
+            pods, key=lambda pod: (not is_serving(pod), pod["metadata"]["creationTimestamp"])
+        )
+
+    def _mark_surplus(self, service: Service) -> None:
+        """Have Kubernetes delete the very pods that have been drained."""
+        patch = {"metadata": {"annotations": {"controller.kubernetes.io/pod-deletion-cost": "-1"}}}
+        for pod in self._pods(service)[service.replicas :] if service.replicas else ():
+            with contextlib.suppress(AbsentError):
+                self._cluster.call(
+                    "PATCH", self._cluster.path(PODS, pod["metadata"]["name"]), patch
+                )
+
+    def _make(self, service: Service) -> None:
         cluster, mode, manifest = self._cluster, MODES[service.serving], self.render(service)
         if found := cluster.get(mode.kind, service.name):
             installation, attempt = labels.owner(found)
@@ -130,10 +169,13 @@ class KubernetesPlatform:
         serving = sum(map(is_serving, pods))
         # KServe calls a service unready when some of its replicas are.
         if is_ready or (endpoint and serving and service.replicas > 1):
+            ready = [pod for pod in self._pods(service) if is_serving(pod)]
+            hosts = [pod["status"]["podIP"] for pod in ready if "podIP" in pod["status"]]
+            addresses = [str(URL(scheme="http", host=each, port=PORT)) for each in hosts]
             if serving >= service.replicas or diagnosis is None:
-                return Observation("ready", endpoint)
+                return Observation("ready", endpoint, addresses=addresses)
             detail = f"{serving} of its {service.replicas} replicas answer: {diagnosis.detail}"
-            return Observation("ready", endpoint, detail, diagnosis.hint)
+            return Observation("ready", endpoint, detail, diagnosis.hint, addresses=addresses)
         diagnosis = diagnosis or mode.diagnose(found, cluster.warnings)
         # A log comes by way of its node, which is too much to ask at each look of a long wait.
         waited = age(found["metadata"]["creationTimestamp"], time.time())

@@ -95,16 +95,6 @@ class EngineClient:
                 async for piece in pieces:
                     yield piece
 
-    async def is_silent(self, url: str, seconds: float) -> bool:
-        """A refused connection is an answer too, which callers can get for themselves at once."""
-        try:
-            async with self._session.get(url, timeout=aiohttp.ClientTimeout(total=seconds)):
-                return False
-        except TimeoutError:
-            return True
-        except (aiohttp.ClientError, ValueError):
-            return False
-
     async def score(self, target: Target, ids: list[int]) -> list[float] | None:
         """The log-probabilities of the tokens after the first, or None if the engine gives none."""
         if "prompt_logprobs" in target.omit_fields:
@@ -118,6 +108,11 @@ class EngineClient:
 
         logprobs, _ = await self._retry(target, once)
         return logprobs
+
+    async def rewards(self, target: Target, body: Json) -> list[float]:
+        """Ask a reward model's service for the score of each reply."""
+        answer, _ = await self._retry(target, partial(self._ask, target, "v1/rewards", body))
+        return list(map(float, answer["scores"]))
 
     async def stream(
         self, target: Target, prompt: list[int], sampling: Sampling
@@ -263,6 +258,7 @@ class EngineClient:
             failure = EngineError(target, f"the engine's answer is no completion: {error!r}", 200)
         if target.url in failure.message:
             failure.summary = f"{target.user or target.model}: its server cannot be reached."
+            failure.is_unreachable = True
         failure.resets = len(resets)
         raise failure from None
 

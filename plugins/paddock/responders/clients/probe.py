@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from typing import Literal
 
 from paddock.prompts.formatter import Stops
 from paddock.responders.clients.client import EngineClient, EngineError, EngineTimeoutError
@@ -21,12 +20,11 @@ async def _answers(target: Target, seconds: float) -> bool:
     return True
 
 
-def probe(target: Target, seconds: float) -> Literal["working", "silent", "hung"]:
-    """Ask for one token. `silent` is an engine that gives neither it nor a count of its tokens."""
+def is_hung(target: Target, seconds: float) -> bool:
+    """Ask for one token. An engine hangs if it makes none in that time, for any call."""
     before = generated_tokens(target.url)
     if asyncio.run(_answers(target, seconds)):
-        return "working"
+        return False
     if (after := generated_tokens(target.url)) is not None:
-        return "hung" if after == before else "working"
-    is_frozen = open_requests(target.url) == math.inf
-    return "hung" if is_frozen else "silent"
+        return after == before
+    return open_requests(target.url) == math.inf

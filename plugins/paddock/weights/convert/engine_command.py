@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from paddock.errors import InputError, PermanentError, with_last_lines
-from paddock.processes.programs import child_environment, find_program, run_program
+from paddock.processes.programs import HUB_VARIABLES, child_environment, find_program, run_program
 from paddock.store.journal import JOURNAL
 from paddock.store.location import Tick
 from paddock.store.manifest import MANIFEST
@@ -23,11 +23,6 @@ from paddock.weights.plan import WeightsPlan
 from paddock.weights.source.repo import FolderRepo
 
 log = logging.getLogger(__name__)
-
-_FOR_DOWNLOADS = (
-    *("HF_TOKEN", "HF_ENDPOINT", "HF_HOME", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
-)
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ class EngineCommand:
     def granted(self) -> set[str]:
         """The variables that it may have from Paddock's own, which include the store's keys."""
         downloads = "source" in placeholders(self.command)
-        return {*self.secrets, *(_FOR_DOWNLOADS if downloads else ())}
+        return {*self.secrets, *(HUB_VARIABLES if downloads else ())}
 
     def filled(self, plan: WeightsPlan, model: Path | str, destination: Path | str) -> list[str]:
         if (plan.subfolder or plan.chosen_base) and not self.needs_model:

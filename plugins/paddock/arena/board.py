@@ -1,14 +1,14 @@
-"""The standings, as fresh as one copy of the gateway can afford to keep them."""
+"""The standings, as fresh as one process can afford to keep them."""
 
 import time
 
 from paddock.arena.retirement import Judgement
+from paddock.arena.standings import Eligibility, Ranking, Standings
+from paddock.arena.throttled_result import ThrottledResult
 from paddock.errors import InputError
-from paddock.gateway.throttled_result import ThrottledResult
 from paddock.ledger import Ledger
 from paddock.ledger.state import Submission
 from paddock.ledger.submissions import Summary
-from paddock.lifecycle.standings import Eligibility, Ranking, Standings
 from paddock.settings import Settings
 
 
@@ -74,6 +74,14 @@ class Board:
             return set()
         deployed = self._ledger.submissions.summaries("deployed")
         return {each.id for each in deployed if each.safety_score is None}
+
+    def needing_votes(self) -> set[str]:
+        """The models that may battle, and whose verdict is still open."""
+        rule, verdicts = (judgement := self.judgement()).rule, judgement.verdicts
+        unsettled = [each for each in verdicts if not each.settled]
+        needed = {v.name: rule.min_battles if v.place else rule.max_battles for v in unsettled}
+        names = {each.name for each in unsettled if each.trial_battles < needed[each.name]}
+        return names - self.awaiting_safety()
 
     def _lacks(self, submission: Submission, ranking: Ranking) -> str | None:
         """What keeps it from being champion, as the rest of a sentence."""

@@ -1,0 +1,1 @@
+"""Services' replicas and health, and the reconciler that owns them."""
