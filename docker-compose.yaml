@@ -167,6 +167,15 @@ services:
     # It starts and stops the processes of model servers.
     pid: service:scheduler
     init: false
+    healthcheck:
+      <<: *health
+      test:
+        - CMD
+        - sh
+        - /compose/with-secrets
+        - python
+        - -c
+        - from paddock.installation import Installation as I; assert I().ledger.replicas.is_reconciled()
 
   gateway:
     <<: [*beside-the-tasks, *paddock]

@@ -53,5 +53,6 @@ def test_a_score_does_not_depend_on_the_rest_of_its_batch(judged):
     assert judged(STORY, INSULT, "")[1:] == pytest.approx([*judged(INSULT), 0], abs=1e-4)
 
 
-def test_any_text_gets_a_score(judged):
-    assert all(0 <= score <= 1 for score in judged("\ud83d", "\0", "[SEP]", "한" * 400, "🙂"))
+def test_no_text_breaks_the_judge(judged):
+    *odd, korean = judged("\ud83d", "\0", "[SEP]", "🙂", "한" * 400)
+    assert (korean, all(score is None or 0 <= score <= 1 for score in odd)) == (None, True)

@@ -25,6 +25,7 @@ def test_on_a_new_machine_only_the_stack_is_missing(hub, home):
     lines = paddock("doctor", status=1).stdout.splitlines()
     statuses = [tuple(line.split()[:2]) for line in lines[:-1]]
     expected = [("ok", name) for name in ("ledger", "store", "hub", "engine")]
+    expected.insert(2, ("warning", "reconciler"))
     assert statuses == [*expected, ("failed", "airflow")]
     assert "paddock up" in lines[-1]
     assert list((home / "store").iterdir()) == []

@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from paddock.arena.canary import withdraw_failing_candidates
 from tests.pages.reading import HOSTILE, browsing, parse, texts
+from tests.support.servers import wait_for
 from tests.support.stack import HELLO
 from tests.support.stub_engine import stub_engine
 
@@ -80,11 +82,20 @@ def test_a_share_keeps_each_user_with_one_model_also_when_it_grows(shipping):
     assert first < on_candidate()
 
 
+def once_withdrawn(shipping):
+    def look():
+        withdraw_failing_candidates(shipping.gateway.ledger)
+        return not shipping.alias()["candidate"]
+
+    wait_for(look, "the candidate's withdrawal", 10)
+    return shipping.alias()
+
+
 def test_a_failing_candidate_costs_callers_nothing_and_is_taken_out(shipping):
     shipping.new_engine.status = 500
     shipping.promote(shipping.new, share=0.5)
     assert {shipping.ask(user=str(n)).json()["model"] for n in range(60)} == {shipping.old}
-    alias = shipping.alias()
+    alias = once_withdrawn(shipping)
     assert (alias["candidate"], alias["history"][-1]["by"]) == (None, "Paddock")
     events = shipping.admin.get(f"/models/{shipping.new}").json()["events"]
     assert "it failed" in events[-1]["reason"]
@@ -95,7 +106,7 @@ def test_a_candidate_that_refuses_what_the_holder_answers_is_taken_out(shipping,
     shipping.new_engine.status = 400
     shipping.promote(shipping.new, share=0.5)
     assert all(shipping.old in shipping.ask(user=str(n), stream=stream).text for n in range(40))
-    assert shipping.alias()["candidate"] is None
+    assert once_withdrawn(shipping)["history"][-1]["by"] == "Paddock"
 
 
 def test_a_request_that_both_refuse_does_not_count_against_the_candidate(shipping, stub):

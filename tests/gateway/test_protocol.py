@@ -112,11 +112,11 @@ def test_half_an_emoji_is_one_unknown_character_anywhere(gateway, stub):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
-def test_a_body_says_the_same_however_it_was_saved(gateway, stub, encoding):
+def test_a_body_is_utf_8_or_is_refused(gateway, stub, encoding):
     name = gateway.deployed(stub.url)
     body = json.dumps(HELLO | {"memory": "At the café"}, ensure_ascii=False).encode(encoding)
     answer = gateway.client().post(f"/models/{name}/predict", content=body)
-    assert "At the café" in answer.json()["model_input"]
+    assert ("At the café" if "utf-8" in encoding else "Send JSON in UTF-8") in answer.text
 
 
 @pytest.mark.parametrize(

@@ -12,5 +12,9 @@ def test_a_model_whose_reward_model_fails_is_an_outage(
     gateway.ledger.battles.add_imported([(broken, plain, "a")] * 20, "a test")
     chat = {"model": "champion", "messages": [{"role": "user", "content": "Hi"}]}
     assert client.post("/v1/chat/completions", json=chat).json()["model"] == plain
-    assert client.post("/battles", json=HELLO).status_code == 503
-    assert "its reward model failed" in gateway.ledger.submissions.get(broken).health["last_error"]
+    assert client.post("/battles", json=HELLO).status_code == 502
+    assert "cannot be loaded" in str(gateway.ledger.replicas.running()[-1].fault)
+    assert (
+        "acme/broken: its server is down"
+        in gateway.ledger.submissions.get(broken).health["last_error"]
+    )

@@ -12,6 +12,8 @@ APP = {
 }
 ANYONE = ["/v1/models", "/v1/models/{name}", "/metrics", "/openapi.json"]
 READ = ["/models", "/models/{submission_id}", "/leaderboard", "/aliases", "/services", "/compare"]
+READ += ["/gpu-hours", "/sets", "/evaluations", "/evaluations/{evaluation_id}", "/selections"]
+READ += ["/selections/{selection_id}", "/gates/{gate_id}", "/aliases/{name}"]
 OWN = ["logs", "deactivate", "redeploy", "resubmit", "teardown"]
 ROLES = ["viewer", "app", "developer", "admin"]
 

@@ -80,7 +80,8 @@ def test_a_token_expires_and_its_name_is_free_again(gateway, monkeypatch):
 
 
 def test_a_flood_for_one_submission_leaves_room_for_its_neighbour(gateway, stub):
-    flooded, quiet = (gateway.deployed(stub.url, dedicated=False) for _ in range(2))
+    fields = {"dedicated": False, "generation_params": {"best_of": 8}}
+    flooded, quiet = (gateway.deployed(stub.url, **fields) for _ in range(2))
     client, stub.delay = gateway.client(), 0.2
     [service] = client.get("/services").json()["services"]
     assert service["submissions"] == [flooded, quiet]

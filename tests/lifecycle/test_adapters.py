@@ -47,7 +47,7 @@ def test_adapters_and_their_base_share_a_server_that_gets_them_back(pipeline):
     wait_for(lambda: not server(pipeline, second), "its death")
     with reconciling(pipeline.installation):
         wait_for(lambda: server(pipeline, second), "its restart")
-        wait_for(lambda: pipeline.ledger.replicas.running()[0].phase == "awake", "its return")
+        wait_for(lambda: "is awake" in str(pipeline.ledger.logs.read(second.id)), "its return")
     assert reply(pipeline, second) == wanted[1]
     with pytest.raises(EngineError, match="404"):
         reply(pipeline, first)

@@ -11,7 +11,7 @@ from paddock.settings import Settings
 from tests.lifecycle.test_adapters import reply
 from tests.lifecycle.test_lifecycle import tear_down
 from tests.lifecycle.test_sharing import server
-from tests.lifecycle.test_sweep import beat, outcomes, statuses, sweep
+from tests.lifecycle.test_sweep import beat, statuses, sweep
 from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.slow
@@ -51,7 +51,8 @@ def test_a_blend_keeps_the_services_of_retired_members_until_it_goes_itself(pipe
     wait_for(lambda: not server(pipeline, members[0]), "its death")
     assert {reply(pipeline, blend) for _ in range(6)} == {"Hello there."}
     done = sweep(pipeline, grace_hours=0)
-    assert outcomes(done) == []
+    # Only the record of the blend that was refused goes.
+    assert [each.subject.partition("_")[0] for each in done.actions] == ["refused-conf"]
     assert [each.kept_by for each in done.services] == [[blend.id]] * 2
 
     process = server(pipeline, members[1])

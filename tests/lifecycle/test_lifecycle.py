@@ -143,8 +143,9 @@ def test_deactivation_lets_a_running_request_finish(pipeline):
     run = pipeline.serve(pipeline.register())
     pipeline.ledger.runs.mark_deployed(run)
     url, answers = pipeline.get(run).endpoint, []
+    body = {"model": run.submission_id}
     caller = threading.Thread(
-        target=lambda: answers.append(httpx.post(f"{url}/v1/completions", json={}))
+        target=lambda: answers.append(httpx.post(f"{url}/v1/completions", json=body))
     )
     caller.start()
     wait_for(lambda: "1.0" in httpx.get(f"{url}/metrics").text, "the request", interval=0.01)

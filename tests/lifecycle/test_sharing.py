@@ -12,6 +12,7 @@ from paddock.lifecycle.sweep.steps import act_on_plan, prepare_again
 from paddock.lifecycle.teardown import retiring
 from tests.lifecycle.test_lifecycle import tear_down
 from tests.lifecycle.test_sweep import beat, outcomes, plan, sweep
+from tests.support.fixtures import reconciling
 from tests.support.stack import SMALL
 
 pytestmark = pytest.mark.slow
@@ -61,10 +62,11 @@ def test_a_joiner_that_fails_its_own_check_disturbs_nobody(pipeline):
     assert (server(pipeline, first), outcomes(sweep(pipeline))) == (process, [])
 
 
-def test_a_joiner_starts_a_dead_server_again(pipeline):
+def test_a_joiner_waits_for_a_dead_server_to_be_restarted(pipeline):
     first = pipeline.deploy()
     pipeline.installation.platform.stop_all()
-    assert pipeline.deploy().service.name == first.service.name
+    with reconciling(pipeline.installation):
+        assert pipeline.deploy().service.name == first.service.name
     assert outcomes(sweep(pipeline)) == []
 
 
@@ -89,11 +91,13 @@ def test_the_plan_says_which_gpus_a_retirement_frees(pipeline):
 def test_with_only_the_ledger_restored_the_sweep_has_the_weights_prepared_again(pipeline):
     models, installation = [pipeline.deploy(), pipeline.deploy()], pipeline.installation
     installation.platform.stop_all()
+    pipeline.ledger.replicas.all_have_stopped()
     for folder in (installation.store.uri, installation.settings.home / "services"):
         shutil.rmtree(folder)
     run_id, _ = plan(pipeline)
     runs = [prepare_again(installation, run_id, each.id) for each in models]
     assert prepare_again(installation, run_id, models[0].id) == runs[0]
     assert outcomes(act_on_plan(installation, run_id)) == [("prepare_again", "done")] * 2
-    assert [pipeline.finish(run).artifact["cache_hit"] for run in runs] == [False, True]
+    with reconciling(installation):
+        assert [pipeline.finish(run).artifact["cache_hit"] for run in runs] == [False, True]
     assert (outcomes(sweep(pipeline)), len(pipeline.services())) == ([], 1)

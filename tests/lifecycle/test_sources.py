@@ -64,6 +64,7 @@ def test_a_refused_conf_leaves_a_failed_submission_that_cannot_be_deployed(pipel
 def test_a_repo_of_gguf_files_is_served_by_llamacpp(pipeline, tmp_path, smollm, monkeypatch):
     put_on_path(monkeypatch)
     settings, source = pipeline.installation.settings, convertible_model(tmp_path / "m", smollm)
+    settings.fluency_check = False
     plan = preparing.make_plan(source, weight_format="gguf", settings=settings)
     prepare(plan, open_location(str(tmp_path / "made")), settings=settings)
     (repo := pipeline.models / "acme/gguf").mkdir(parents=True)

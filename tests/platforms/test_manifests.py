@@ -103,7 +103,9 @@ def test_weights_take_room_on_the_node_unless_they_are_in_the_cache(make_service
     monkeypatch.setenv("PADDOCK_MODEL_CACHE_SIZE", "1GiB")
     container = server(manifest := render(service))
     assert container["resources"]["requests"]["ephemeral-storage"] == "2Gi"
-    mount = container["volumeMounts"][-1]
+    *_, mount, home = container["volumeMounts"]
+    assert home["subPath"] == entry_path(service.artifact_uri).replace("/model", "/.home")
+    assert {"name": "HOME", "value": home["mountPath"]} in container["env"]
     assert (mount["subPath"], mount["readOnly"]) == (entry_path(service.artifact_uri), True)
     (holder,) = manifest["spec"]["predictor"]["initContainers"]
     assert (holder["restartPolicy"], holder["args"][:2]) == ("Always", ["cache", "hold"])

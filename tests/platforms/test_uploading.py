@@ -260,6 +260,7 @@ def test_a_service_that_never_gets_ready_fails_at_the_timeout_with_its_log(bench
     bench.start(run)
     bench.finish(run)
     installation.settings.vllm_streaming = True
+    installation.settings.max_submissions_per_service = 1
     bench.play("import time; print('Capturing CUDA graphs'); time.sleep(600)")
     templating.template(installation, run)
     deploying.deploy(installation, run)

@@ -31,6 +31,8 @@ def cluster_stack(folder, s3, database_url, **env):
     with api_server() as api, Hub() as hub, stand_in_node(api, with_stub_engine) as node:
         put_secrets(api, s3, hub)
         ours = {"PADDOCK_STORE": s3.new_uri(), "PADDOCK_DATABASE_URL": database_url}
+        # The stand-in node runs no sidecars.
+        ours["PADDOCK_ADAPTER_MODE"] = "merge"
         env = api.env | s3.env | hub.env | ours | {"PADDOCK_MODELS_DIR": ""} | env
         with local_stack(folder, **env) as stack:
             stack.api, stack.node, stack.hub = api, node, hub

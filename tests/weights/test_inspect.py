@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from paddock.cli.inspect import inspect
 from paddock.errors import InputError
-from tests.support.models import rewrite_tensors
+from tests.support.models import edit_json, rewrite_tensors
 
 
 def invoke(*arguments):
@@ -29,6 +29,7 @@ def test_it_says_what_a_prepare_makes_and_reads_only_headers(hub, sharded, run):
 
 
 def test_4_bit_weights_get_fewer_gpus(model, monkeypatch):
+    edit_json(model / "config.json", max_position_embeddings=1088)
     monkeypatch.setenv("PADDOCK_GPU_MEMORY", "0.00047")
 
     def report(mode):

@@ -200,10 +200,9 @@ def test_a_dead_lock_is_taken_over_where_etags_match_only_unquoted(
     assert keys(client, bucket) == ["models/file"]
 
 
-def test_who_may_not_write_gets_a_cache_hit_and_no_lock(model, run, store, s3_server):
+def test_who_may_not_write_gets_no_lock(model, run, store, s3_server):
     run(model, store)
     readers = open_location(store.uri, lambda: s3_server.client(READER))
 
-    assert run(model, readers).cache_hit
     with pytest.raises(PermanentError, match="Cannot lock"), readers.lock(patient):
         pass

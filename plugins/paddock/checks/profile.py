@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from paddock.checks.conversations import sample_conversation
 from paddock.checks.stress import percentiles
 from paddock.errors import ReplyError
-from paddock.prompts.conversation import Conversation, Message
+from paddock.prompts.conversation import Conversation, CuttableConversation, Message
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.responder import Responder
 
@@ -70,7 +70,7 @@ def uncached_conversation(tokens: int) -> Conversation:
         Message(sender="bot" if plain.is_bot(m) else "user", message=marked(m.message))
         for m in plain.chat_history
     ]
-    return Conversation(
+    return CuttableConversation(
         memory=marked(plain.memory), prompt=marked(plain.prompt), chat_history=history
     )
 

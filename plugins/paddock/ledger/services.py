@@ -149,7 +149,8 @@ class Services:
             if service := _joinable(connection, need, max_holders):
                 settle(connection, service)
             elif _must_queue(connection, current, need, pool):
-                change.set(stage=QUEUED, queued_at=current.queued_at or time.time())
+                since = current.queued_at or time.time()
+                change.set(stage=QUEUED, queued_at=since, gpus=need.gpus)
                 return False
             name = service.name if service else self._record(change, need)
             change.set(

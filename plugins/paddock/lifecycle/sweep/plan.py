@@ -61,7 +61,7 @@ class ServiceFate(BaseModel):
     kept_by: list[str]
 
 
-class SweepPlan(BaseModel):
+class SweepPlan(BaseModel, extra="allow"):
     time: float
     dry_run: bool
     models: list[Evidence]

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Literal
 
 from paddock.installation import Installation
@@ -63,10 +64,12 @@ def survey(installation: Installation, run_state: Callable[[str], RunState]) -> 
     for submission in seen.with_status("pending"):
         with seen.trying(f"ask Airflow about the run of {submission.id}"):
             seen.runs[submission.id] = run_state(submission.run_id)
+    is_whole = cache(partial(whole_manifest, installation))
     failing = ledger.demand.failing()
     for each in seen.with_status("deployed"):
-        if each.service and (each.service.fault or each.id in failing):
+        # One that answers is left to go on, since a redeploy would take it out of traffic.
+        if each.service and (each.service.phase != "awake" or each.id in failing):
             with seen.trying(f"look for the weights of {each.id}"):
-                if not all(whole_manifest(installation, uri) for uri in each.artifact_references):
+                if not all(map(is_whole, each.artifact_references)):
                     seen.lacking_weights.add(each.id)
     return seen
