@@ -21,6 +21,7 @@ pytest_plugins = [
     "tests.support.hub",
     "tests.support.fixtures",
     "tests.support.cluster",
+    "tests.support.evaluating",
 ]
 
 

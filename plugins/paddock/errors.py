@@ -34,6 +34,10 @@ class ConflictError(PermanentError):
     """The thing is not in a state that allows the action."""
 
 
+class ForbiddenError(PermanentError):
+    """The caller's role does not allow it."""
+
+
 class ReplyError(PaddockError):
     """A responder gave no reply, through no fault of its caller."""
 

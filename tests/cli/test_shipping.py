@@ -16,8 +16,8 @@ from paddock.cli.client import GatewayClient
 from paddock.cli.watching import wait_for_checks
 from paddock.ledger.state import changing
 from paddock.submission.check_states import failed_checks
-from tests.gateway.test_evaluation import by_expected
 from tests.support.command import paddock, paddock_json
+from tests.support.evaluating import by_expected
 from tests.support.needs import ROOT
 from tests.support.stub_engine import stub_engine
 
@@ -27,7 +27,7 @@ def signed_in(gateway):
 
 
 def test_the_workflow_in_the_docs_submits_gates_and_promotes(
-    pipeline, start_gateway, stub, tmp_path
+    pipeline, start_gateway, stub, tmp_path, run_evaluations
 ):
     stub.answer = by_expected
     gateway = start_gateway(
@@ -40,6 +40,7 @@ def test_the_workflow_in_the_docs_submits_gates_and_promotes(
     gateway.state.airflow.trigger = lambda dag, conf, run_id: pipeline.finish(
         gateway.ledger.runs.find(run_id)
     )
+    run_evaluations(gateway)
     rows = [
         [json.dumps([{"role": "user", "content": f"{n} and {4 - n}?"}]), "Four."] for n in range(20)
     ]

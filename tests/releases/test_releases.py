@@ -83,3 +83,30 @@ def test_a_manifest_opens_whole(release):
     data = (release / MANIFEST).read_bytes()
     expected = json.loads(data)
     assert cut_to(parse_manifest(data, MANIFEST).model_dump(mode="json"), expected) == expected
+
+
+def test_a_stored_gate_opens_as_an_evaluation(database_url, tmp_path, start_gateway):
+    first, second = "acme-tiny_64347_v1", "acme-tiny_64347_v2"
+    score = {"wins": 9, "losses": 1, "ties": 2}
+    loss = {
+        "category": "sums",
+        "question": "2+2?",
+        "expected": "4",
+        "reply": "5",
+        "rival_reply": "4",
+    }
+    report = score | {"gate_id": "abc", "submission_id": first, "against": second, "batch": "b"}
+    report |= {"against_name": "production", "judge": "big", "rubric": "Be exact.", "errors": []}
+    report |= {
+        "started_by": "ci",
+        "time": "2026-12-01T10:00:00+00:00",
+        "checks": {"safety": "passed"},
+    }
+    report |= {"result": "passed", "reason": "It is better.", "conversations": 50, "asked": 13}
+    report |= {"skipped": 1, "categories": {"sums": score}}
+    report["worst_losses"] = [loss | {"reason": "Wrong.", "margin": 3}]
+    row = ("INSERT INTO gates VALUES ('abc', ?, 1, ?)", (first, json.dumps(report)))
+    restore(RELEASES[1], database_url, tmp_path, row)
+    client = start_gateway(database_url=database_url).client()
+    assert cut_to(client.get("/gates/abc").json(), report) == report
+    assert "2+2?" in client.get("/gate/abc").text

@@ -7,6 +7,7 @@ model's generation_config.json sets its fields.
 import asyncio
 import contextlib
 import json
+import random
 import sys
 import threading
 import time
@@ -37,6 +38,7 @@ class StubEngine:
     answer: object = None
     remembers: bool = True
     bodies: list = field(default_factory=list)
+    keys: set = field(default_factory=set)
     running: int = 0
     most_running: int = 0
     cancelled: int = 0
@@ -49,6 +51,8 @@ class StubEngine:
     refusals: list = field(default_factory=list)
     # Its metrics have a count of tokens, which never rises.
     counts_tokens: bool = False
+    # The share of prompts that it answers with `right`, always the same ones.
+    accuracy: float | None = None
 
     def app(self):
         app = web.Application(client_max_size=2**24)
@@ -93,6 +97,7 @@ class StubEngine:
             return refusal(404, f"The model `{body.get('model')}` does not exist.")
         if self.remembers:
             self.bodies.append(body)
+            self.keys.add(request.headers.get("Authorization"))
         if self.refusals:
             status, headers, message = self.refusals.pop(0)
             return web.json_response(
@@ -115,6 +120,9 @@ class StubEngine:
             error = {"error": {"message": "CUDA out of memory", "type": "InternalServerError"}}
             return web.json_response(error, status=self.status)
         replies = self.answer(body) if self.answer else self.replies
+        if self.accuracy is not None and "prompt" in body:
+            is_right = random.Random(str(body["prompt"])).random() < self.accuracy
+            replies = [" It is right." if is_right else " It is wrong."]
         if body.get("model") in self.adapters:
             replies = [f" I am {body['model']}."]
         texts = [replies[index % len(replies)] for index in range(body.get("n", 1))]

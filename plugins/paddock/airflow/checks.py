@@ -1,6 +1,7 @@
 """The tasks of `paddock_safety` and `paddock_profile`, and the one that triggers them."""
 
 import hashlib
+import logging
 from types import ModuleType
 from typing import Any
 
@@ -11,9 +12,13 @@ from paddock.airflow.hooks import open_installation
 from paddock.airflow.tasks import registered_run, reporting, trigger_run
 from paddock.errors import PermanentError
 from paddock.ledger.reports import CheckRun
+from paddock.ledger.state import Submission
 from paddock.lifecycle.checks.measuring import record_failure
 from paddock.lifecycle.stages import describe
+from paddock.settings import Settings
 from paddock.submission.schema import Document
+
+logger = logging.getLogger(__name__)
 
 _CHECKS = {"paddock_safety": "safety", "paddock_profile": "profile"}
 
@@ -40,6 +45,15 @@ def _work(name: str) -> ModuleType:
     return scoring if name == "safety" else profiling
 
 
+def trigger_check(context: Context, settings: Settings, dag_id: str, model: Submission) -> None:
+    """Start the check of this deployment, unless it is turned off. That ends the task."""
+    if not settings.runs_check(_CHECKS[dag_id]):
+        logger.info("PADDOCK_%s_CHECK is off", _CHECKS[dag_id].upper())
+        return
+    run_id = f"{model.id}__{hashlib.sha256(model.run_id.encode()).hexdigest()[:8]}"
+    trigger_run(context, dag_id, run_id, {"submission_id": model.id})
+
+
 class TriggerCheckOperator(BaseOperator):
     """Starts a check of the model that this run deployed, and does not wait for it."""
 
@@ -49,13 +63,12 @@ class TriggerCheckOperator(BaseOperator):
 
     def execute(self, context: Context) -> None:
         with reporting():
-            installation, setting = open_installation(), f"{_CHECKS[self.trigger_dag_id]}_check"
-            if not getattr(installation.settings, setting):
-                self.log.info("PADDOCK_%s is off", setting.upper())
-                return
-            run = registered_run(installation, context)
-        run_id = f"{run.submission_id}__{hashlib.sha256(run.id.encode()).hexdigest()[:8]}"
-        trigger_run(context, self.trigger_dag_id, run_id, {"submission_id": run.submission_id})
+            installation = open_installation()
+            model = installation.ledger.submissions.get(
+                registered_run(installation, context).submission_id
+            )
+        if not model.selection_id:
+            trigger_check(context, installation.settings, self.trigger_dag_id, model)
 
 
 class MeasureOperator(BaseOperator):

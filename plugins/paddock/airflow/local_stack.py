@@ -18,7 +18,7 @@ from airflow.listeners import hookimpl
 from airflow.plugins_manager import AirflowPlugin
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-_PACKAGES = ("paddock.airflow", "paddock.lifecycle")
+_PACKAGES = ("paddock.airflow", "paddock.lifecycle", "paddock.evaluation")
 _ONLY_FOR_PODS = ("paddock.airflow.pods",)
 
 

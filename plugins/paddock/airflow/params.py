@@ -1,4 +1,4 @@
-"""The request as Airflow params: the trigger form, and the faults that earn a 400."""
+"""Requests as Airflow params: the trigger form, and the faults that earn a 400."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from paddock.lifecycle.submit.admission import request_fields
 from paddock.settings import Settings
 from paddock.submission.fields import FormField, form_fields
 from paddock.submission.request import GenerationParams
+from paddock.submission.schema import Document
 
 # The form lists every value that the schema allows, so the two that mean "unset" need words.
 _UNSET = {"": "(empty: use the default)", "null": "(not set: use the default)"}
@@ -46,6 +47,7 @@ def submission_params(settings: Settings) -> dict[str, Param]:
         "generation_params": {
             "default": {each.name: each.default for each in numbers},
             "properties": {each.name: {"type": _types(each), **each.bounds} for each in numbers},
+            "propertyNames": {"enum": list(GenerationParams.model_fields)},
         },
     }
     params = {
@@ -60,3 +62,8 @@ def submission_params(settings: Settings) -> dict[str, Param]:
         section="Redeploy",
     )
     return params
+
+
+def form_params(model: type[Document]) -> dict[str, Param]:
+    """The form of a DAG whose conf is that document."""
+    return {name: _param(field, is_open=False) for name, field in form_fields(model).items()}

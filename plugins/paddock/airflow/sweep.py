@@ -1,5 +1,6 @@
 """The tasks of `paddock_sweep`."""
 
+from functools import partial
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
@@ -25,10 +26,11 @@ class PlanSweepOperator(BaseOperator):
         self.only_plans = dry_run
 
     def execute(self, context: Context) -> list[str]:
+        from paddock.evaluation.abandoned import end_abandoned
         from paddock.lifecycle.sweep.steps import plan_sweep, to_prepare_again
 
-        def run_state(run_id: str) -> RunState:
-            count, dag_id = context["ti"].get_dr_count, "paddock_submission"
+        def run_state(dag_id: str, run_id: str) -> RunState:
+            count = context["ti"].get_dr_count
             if count(dag_id, run_ids=[run_id], states=["success", "failed"]):
                 return "ended"
             return "alive" if count(dag_id, run_ids=[run_id]) else "absent"
@@ -36,7 +38,13 @@ class PlanSweepOperator(BaseOperator):
         with reporting():
             # Parsed strictly, because a misspelt `dry_run` would retire models.
             dry_run = _SweepConf.parse(context["dag_run"].conf or {}).dry_run or self.only_plans
-            plan = plan_sweep(open_installation(), context["run_id"], run_state, dry_run)
+            installation, of_submission = (
+                open_installation(),
+                partial(run_state, "paddock_submission"),
+            )
+            if not dry_run:
+                end_abandoned(installation, run_state)
+            plan = plan_sweep(installation, context["run_id"], of_submission, dry_run)
         return list(to_prepare_again(plan))
 
 

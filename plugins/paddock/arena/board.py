@@ -7,6 +7,7 @@ from paddock.arena.standings import Eligibility, Ranking, Standings
 from paddock.arena.throttled_result import ThrottledResult
 from paddock.errors import InputError
 from paddock.ledger import Ledger
+from paddock.ledger.aliases import ALIAS_NAME, CHAMPION
 from paddock.ledger.state import Submission
 from paddock.ledger.submissions import Summary
 from paddock.settings import Settings
@@ -52,13 +53,23 @@ class Board:
         ranking = self.ranking(source)
         return sorted(summaries, key=lambda each: (ranking.key(each.id), -each.created_at))
 
+    def by_score(self, summaries: list[Summary], set_name: str) -> list[Summary]:
+        """The best on that set first. Scores on its newest version come before older ones."""
+        name, scores = self._ledger.sets.get(set_name).name, self._ledger.evaluations.scores()
+
+        def key(each: Summary) -> tuple[int, float]:
+            found = scores[each.id].get(name)
+            return (-found.set_version, -(found.score or 0)) if found else (0, 0)
+
+        return sorted(summaries, key=key)
+
     def _situation(self) -> object:
         """Whatever can change a verdict. Time can, so this changes each minute."""
-        deployed = self._ledger.submissions.with_status("deployed")
+        deployed = self._ledger.submissions.public()
         return self.standings().version, deployed, time.time() // 60
 
     def _judge(self) -> Judgement:
-        deployed = self._ledger.submissions.with_status("deployed")
+        deployed = self._ledger.submissions.public()
         return self.standings().judge(deployed, self._settings)
 
     def judgement(self) -> Judgement:
@@ -101,7 +112,7 @@ class Board:
 
     def _contenders(self) -> list[tuple[str, str | None]]:
         """The deployed models, the best first, and what each lacks."""
-        deployed = self._ledger.submissions.with_status("deployed")
+        deployed = self._ledger.submissions.public()
         ranking = Ranking(
             self.standings(), (each.id for each in deployed), self._settings.min_battles
         )
@@ -111,6 +122,16 @@ class Board:
     def champions(self) -> list[str]:
         """The champion, and then those that stand in for it."""
         return [name for name, lack in self._contenders() if lack is None]
+
+    def submission_named(self, name: str) -> str:
+        """The id that an id, an alias or `champion` stands for just now."""
+        if name == CHAMPION:
+            if not (champions := self.champions()):
+                raise InputError("There is no champion yet.", "Name a submission by its id.")
+            return champions[0]
+        if ALIAS_NAME.fullmatch(name):
+            return self._ledger.aliases.require(name).submission_id
+        return self._ledger.submissions.get(name).id
 
     def why_no_champion(self) -> str:
         lacks = [f"{name} {lack}" for name, lack in self._contenders() if lack]

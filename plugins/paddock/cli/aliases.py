@@ -1,23 +1,19 @@
 """Commands that choose what ships."""
 
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from paddock.cli.client import GatewayClient, Json
-from paddock.cli.output import JsonFlag, out, print_json
+from paddock.cli.client import GatewayClient, Json, segment
+from paddock.cli.output import JsonFlag, out, print_json, report
 from paddock.cli.submissions import Id
-from paddock.errors import InputError
 
 AliasOption = Annotated[str, typer.Option(help="The alias's name.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for its history.")]
 
 
 def _path(alias: str) -> str:
-    if not alias.strip(". ") or "/" in alias:
-        raise InputError(f"`{alias}` is no alias's name.")
-    return f"/aliases/{quote(alias)}"
+    return f"/aliases/{segment(alias)}"
 
 
 def alias_line(alias: Json, name: str | None = None) -> str:
@@ -65,10 +61,7 @@ def unalias(
 ) -> None:
     """Remove an alias, so that its models can be taken down. Apps that call it get a 404."""
     answer = GatewayClient.connect().call("DELETE", _path(alias), json={"reason": reason})
-    if as_json:
-        print_json(answer)
-    else:
-        out.print(f"The alias {alias} is removed.")
+    report(answer, as_json, f"The alias {alias} is removed.")
 
 
 def aliases(as_json: JsonFlag = False) -> None:
@@ -82,6 +75,7 @@ def aliases(as_json: JsonFlag = False) -> None:
         for move in reversed(alias["history"]):
             result = f": {alias_line(move, 'it')}" if move["submission_id"] else ""
             why = f" ({move['reason']})" if move["reason"] else ""
-            out.print(f"  {move['time']}  {move['kind']} by {move['by']}{why}{result}")
+            gone = f", and {move['taken_out']} was taken out" if move["taken_out"] else ""
+            out.print(f"  {move['time']}  {move['kind']} by {move['by']}{why}{result}{gone}")
     if not found["aliases"]:
         out.print("There is no alias yet. `paddock promote ID` makes a model `production`.")

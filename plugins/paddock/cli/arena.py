@@ -9,6 +9,7 @@ from rich.console import Console
 
 from paddock.cli.batches import SourceOption
 from paddock.cli.client import GatewayClient, Json
+from paddock.cli.evaluations import score_text
 from paddock.cli.output import JsonFlag, err, out, print_json
 from paddock.cli.services import gpus_text
 from paddock.cli.spreadsheet import CsvFlag, print_csv
@@ -61,15 +62,29 @@ def leaderboard(
     limit: Limit = 100,
     offset: Offset = 0,
     source: SourceOption = None,
+    set_name: Annotated[
+        str | None, typer.Option("--set", metavar="NAME", help="Order by the scores on this set.")
+    ] = None,
     as_csv: CsvFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List submissions, the best first."""
-    page = read_page("/leaderboard", status, limit, offset, source=source)
+    page = read_page("/leaderboard", status, limit, offset, source=source, set=set_name)
     if as_csv:
         print_csv(page, as_json)
     elif as_json:
         print_json(page)
+    elif set_name:
+        rows = table("Submission", "Status", "Score (95%)", "Rows", "Version", "Scorer")
+        for record in page["models"]:
+            found = record["scores"].get(set_name.partition("@")[0])
+            cells = (
+                [score_text(found), *(str(found[k]) for k in ("rows", "set_version", "judge"))]
+                if found
+                else []
+            )
+            rows.add_row(record["submission_id"], record["status"], *cells)
+        print_table(rows)
     else:
         print_leaderboard(page, offset)
 

@@ -5,13 +5,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import quote
 
 import typer
 
-from paddock.cli.client import GatewayClient, Json
-from paddock.cli.gate_views import one_line
-from paddock.cli.output import JsonFlag, err, out, print_json, report
+from paddock.cli.client import GatewayClient, Json, segment
+from paddock.cli.output import JsonFlag, err, one_line, out, print_json, report
 from paddock.cli.submissions import Id, Limit, Offset
 from paddock.cli.views import print_table, table
 from paddock.errors import InputError
@@ -24,14 +22,8 @@ SourceOption = Annotated[
 _PAGE = 500
 
 
-def _segment(name: str) -> str:
-    if not name.strip(". ") or "/" in name:
-        raise InputError(f"`{name}` is no batch's name and no submission's id.")
-    return quote(name.strip())
-
-
-def _votes(path: str, **query: str) -> Iterator[Json]:
-    client, after = GatewayClient.connect(), 0
+def read_votes(client: GatewayClient, path: str, **query: str) -> Iterator[Json]:
+    after = 0
     while votes := client.call("GET", path, params=query | {"after": after, "limit": _PAGE})[
         "votes"
     ]:
@@ -61,7 +53,7 @@ def batches(limit: Limit = 100, offset: Offset = 0, as_json: JsonFlag = False) -
 
 
 def _change(batch: str, action: str, done: str, as_json: bool) -> None:
-    answer = GatewayClient.connect().call("POST", f"/admin/batches/{_segment(batch)}/{action}")
+    answer = GatewayClient.connect().call("POST", f"/admin/batches/{segment(batch)}/{action}")
     if as_json:
         print_json(answer)
     else:
@@ -102,12 +94,17 @@ def _print_votes(votes: list[Json], as_json: bool) -> None:
 
 def show(batch: BatchName, as_json: JsonFlag = False) -> None:
     """Print a batch's votes, with the judge's reasons."""
-    _print_votes(list(_votes(f"/batches/{_segment(batch)}/votes")), as_json)
+    _print_votes(
+        list(read_votes(GatewayClient.connect(), f"/batches/{segment(batch)}/votes")), as_json
+    )
 
 
 def lost(submission_id: Id, as_json: JsonFlag = False) -> None:
     """Print the battles that your model lost, while their text is kept."""
-    _print_votes(list(_votes(f"/models/{_segment(submission_id)}/losses")), as_json)
+    _print_votes(
+        list(read_votes(GatewayClient.connect(), f"/models/{segment(submission_id)}/losses")),
+        as_json,
+    )
 
 
 def _preference(vote: Json) -> Json:
@@ -126,7 +123,12 @@ def export(
     as_json: JsonFlag = False,
 ) -> None:
     """Write voted battles as `prompt`, `chosen` and `rejected`, to train a reward model."""
-    rows = map(_preference, _votes("/admin/battles", **({"source": source} if source else {})))
+    rows = map(
+        _preference,
+        read_votes(
+            GatewayClient.connect(), "/admin/battles", **({"source": source} if source else {})
+        ),
+    )
     lines = [json.dumps(row) + "\n" for row in rows if row["chosen"] != row["rejected"]]
     try:
         with open(file, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as written:

@@ -1,26 +1,21 @@
 """`paddock battles`."""
 
-import itertools
-import secrets
-from collections import Counter, deque
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from paddock.cli import batches
+from paddock.cli import batches, sets
 from paddock.cli.client import GatewayClient, Json
-from paddock.cli.gate import CONVERSATIONS_HELP, RubricOption
-from paddock.cli.gate_views import one_line
+from paddock.cli.evaluations import JudgeOption, RubricOption, require_done, start
 from paddock.cli.output import EncodingOption, JsonFlag, err, out, print_json
-from paddock.errors import InputError, PaddockError
+from paddock.errors import PaddockError
 from paddock.files import read_bytes
-from paddock.prompts.evaluation_set import Example, read_examples, read_rubric
+from paddock.prompts.evaluation_set import read_rubric
 from paddock.settings import load_settings
 
 app = typer.Typer(help="Add, read, void and export votes.", no_args_is_help=True)
-_MAX_FAILURES_IN_A_ROW = 5
 
 
 def note_joined(spellings: dict[str, str]) -> None:
@@ -59,71 +54,33 @@ def import_(
 
 def _results(votes: list[Json]) -> Json:
     winners = Counter(vote["models"].get(vote["winner"]) for vote in votes)
-    return {
-        "battles": len(votes),
-        "ties": winners.pop(None, 0),
-        "wins": dict(winners.most_common()),
-    }
+    ties = winners.pop(None, 0)
+    return {"battles": len(votes), "ties": ties, "wins": dict(winners.most_common())}
 
 
-def run_judged(
-    client: GatewayClient, examples: list[Example], count: int, workers: int, judge: Json
-) -> Json:
-    """Stops early if battles keep failing. The votes cast until then stay."""
-    waiting = itertools.islice(itertools.cycle(examples), count)
-    run = secrets.token_hex(8)
-    outcomes: list[Json | PaddockError] = []
-
-    def is_hopeless() -> bool:
-        failures = list(itertools.takewhile(lambda o: isinstance(o, Exception), reversed(outcomes)))
-        is_refused = any(isinstance(failure, InputError) for failure in failures)
-        return is_refused or len(failures) >= _MAX_FAILURES_IN_A_ROW
-
-    def work(_: int) -> None:
-        for example in waiting:
-            if is_hopeless():
-                return
-            body = {**example.model_dump(), **judge, "run": run}
-            try:
-                outcomes.append(client.call("POST", "/battles/judge", json=body))
-            except PaddockError as error:
-                outcomes.append(error)
-            if len(outcomes) % 10 == 0:
-                err.print(f"{len(outcomes)} of {count} battles", style="dim")
-
-    with ThreadPoolExecutor(workers) as pool:
-        try:
-            list(pool.map(work, range(workers)))
-        finally:
-            # After Ctrl-C, the workers find no more to take.
-            deque(waiting, maxlen=0)
-    votes = [outcome for outcome in outcomes if isinstance(outcome, dict)]
-    errors = [outcome for outcome in outcomes if isinstance(outcome, PaddockError)]
-    if not votes:
-        raise errors[-1]
-    categories = sorted({vote["category"] for vote in votes} - {""})
+def run_battles(client: GatewayClient, request: Json) -> Json:
+    """Have them held and judged, and sum up the votes."""
+    found = start(client, "evaluation", request | {"kind": "battles"}, False, False)
+    require_done(found)
+    votes = list(batches.read_votes(client, f"/batches/{found['batch']}/votes"))
+    categories = sorted({vote["category"] for vote in votes if vote["category"]})
     return {
         **_results(votes),
-        **{name: votes[0][name] for name in ("source", "batch", "counted")},
-        "failed": count - len(votes),
+        **{name: found[name] for name in ("evaluation_id", "batch", "repeated", "errors")},
+        "source": f"judge:{found['judge']}",
+        "counted": found["is_public"],
+        "failed": found["battles"] - found["repeated"] - len(votes),
         "categories": {c: _results([v for v in votes if v["category"] == c]) for c in categories},
         "votes": votes,
-        "errors": list(dict.fromkeys(error.message for error in errors)),
     }
 
 
 @app.command()
 def run(
-    file: Annotated[Path, typer.Argument(help=CONVERSATIONS_HELP)],
-    judge: Annotated[
-        str | None,
-        typer.Option(
-            help="A name in PADDOCK_ENDPOINTS, a reward model, or the model at --judge-url.",
-            show_default="the first of PADDOCK_REWARD_MODELS",
-        ),
-    ] = None,
+    file: Annotated[Path, typer.Argument(help=sets.FILE_HELP)],
+    judge: JudgeOption = None,
     judge_url: Annotated[
-        str | None, typer.Option(help="An OpenAI-compatible server, as the gateway reaches it.")
+        str | None, typer.Option(help="An OpenAI-compatible server that has the judge.")
     ] = None,
     rubric: RubricOption = None,
     battles: Annotated[
@@ -143,21 +100,23 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Replay conversations as battles, and let a model vote on them."""
-    examples, key = read_examples(file, encoding), load_settings().judge_api_key
-    options = {
+    client, key = GatewayClient.connect(), load_settings().judge_api_key
+    request = {
         "judge": judge,
         "judge_url": judge_url,
         "judge_api_key": key.get_secret_value() if key and judge_url else None,
         "rubric": read_rubric(rubric, encoding) if rubric else None,
-        "between": between,
+        "submission_ids": between,
         "private": private,
-        "label": one_line(file.name)[:200],
+        "battles": battles,
+        "concurrency": concurrency,
+        "set": sets.upload(client, file, encoding)["name"],
     }
-    count = battles or len(examples)
-    report = run_judged(GatewayClient.connect(), examples, count, concurrency, options)
+    report = run_battles(client, request)
     (print_json if as_json else _print_run)(report)
     if report["failed"]:
-        raise PaddockError(f"{report['failed']} battles were not held: {report['errors'][-1]}")
+        hint = f"`paddock evaluations show {report['evaluation_id']}` says why."
+        raise PaddockError(f"{report['failed']} battles gave no vote.", hint)
 
 
 def _print_run(report: Json) -> None:
@@ -167,6 +126,8 @@ def _print_run(report: Json) -> None:
     for category, results in report["categories"].items():
         wins = "".join(f"{name} won {count}, " for name, count in results["wins"].items())
         out.print(f"{category}: {wins}{results['ties']} ties")
+    if report["repeated"]:
+        out.print(f"{report['repeated']} battles had been voted on before, and count only once.")
     effect = "counts toward the ratings" if report["counted"] else "moves no rating"
     out.print(f"The batch {report['batch']} {effect}. `paddock battles show` has its reasons.")
 

@@ -1,6 +1,6 @@
 """How commands reach the gateway."""
 
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 from urllib.parse import quote
 
 from paddock.cli.stack.access import Access
@@ -12,6 +12,13 @@ Json = dict[str, Any]
 
 class GatewayDownError(PaddockError):
     pass
+
+
+def segment(name: str) -> str:
+    """A typed name or id, as one part of a URL's path."""
+    if not name.strip(". ") or "/" in name:
+        raise InputError(f"`{name}` is no id and no name.", "`paddock list` shows all submissions.")
+    return quote(name.strip())
 
 
 class GatewayClient:
@@ -67,8 +74,11 @@ class GatewayClient:
     def model(
         self, method: str, submission_id: str, action: str = "", under: str = "", **options: Any
     ) -> Json:
-        if not submission_id.strip(". ") or "/" in submission_id:
-            raise InputError(f"`{submission_id}` is no submission id.", "`paddock list` shows all.")
-        return self.call(
-            method, f"{under}/models/{quote(submission_id.strip())}{action}", **options
-        )
+        return self.call(method, f"{under}/models/{segment(submission_id)}{action}", **options)
+
+    def download(self, path: str, file: BinaryIO, query: Json) -> None:
+        with self._http.stream("GET", path, params=query) as response:
+            if not response.is_success:
+                # The same call again raises the gateway's own error.
+                self.call("GET", path, params=query)
+            file.writelines(response.iter_bytes())

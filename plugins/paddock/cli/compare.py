@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from paddock.cli.client import GatewayClient, Json
-from paddock.cli.gate_views import one_line
-from paddock.cli.output import JsonFlag, out, print_json
+from paddock.cli.output import JsonFlag, one_line, out, print_json
 from paddock.cli.views import latency_text, print_table, rating_text, safety_text, table
 from paddock.errors import PaddockError
 

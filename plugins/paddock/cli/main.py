@@ -43,14 +43,16 @@ def _add_commands(app: typer.Typer) -> None:
         compare,
         demo,
         doctor,
-        gate,
+        evaluations,
         inspect,
         migrate,
         rate,
         render,
         requests,
+        selections,
         serve,
         services,
+        sets,
         stress,
         submissions,
         takedown,
@@ -83,7 +85,9 @@ def _add_commands(app: typer.Typer) -> None:
         ],
         "Choosing what ships": [
             compare.compare,
-            gate.gate,
+            evaluations.evaluate,
+            evaluations.gate,
+            selections.select,
             aliases.promote,
             aliases.rollback,
             aliases.aliases,
@@ -108,6 +112,9 @@ def _add_commands(app: typer.Typer) -> None:
             app.command(command.__name__.rstrip("_").replace("_", "-"), rich_help_panel=panel)(
                 command
             )
+    groups = {"sets": sets.app, "evaluations": evaluations.app, "selections": selections.app}
+    for name, group in groups.items():
+        app.add_typer(group, name=name, rich_help_panel="Choosing what ships")
     app.add_typer(battles.app, name="battles", rich_help_panel="Through the gateway")
     app.add_typer(tokens.app, name="token", rich_help_panel="Through the gateway")
 

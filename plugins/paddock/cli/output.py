@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import sys
 from typing import Annotated
 
@@ -41,3 +42,8 @@ def report(data: object, as_json: bool, text: str) -> None:
         print_json(data)
     else:
         out.print(text)
+
+
+def one_line(text: str) -> str:
+    """Without the codes that would steer a terminal, or the line starts that steer a CI log."""
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text).strip()

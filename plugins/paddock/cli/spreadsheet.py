@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import sys
 from typing import Annotated
 
@@ -11,6 +10,7 @@ import typer
 from paddock.cli.client import Json
 from paddock.cli.views import quantization_of
 from paddock.errors import InputError
+from paddock.submission.tables import as_cell
 
 CsvFlag = Annotated[bool, typer.Option("--csv", help="Print CSV on stdout.")]
 _COLUMNS = [
@@ -19,14 +19,6 @@ _COLUMNS = [
     *("family_friendly_score", "median_latency", "gpu_hours", "tokens_in", "tokens_out"),
     *("aliases", "tags", "engine", "subfolder", "quantization_mode"),
 ]
-# A spreadsheet would run text that starts with one of these, also in its wide form.
-_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-
-
-def _cell(value: object) -> object:
-    text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
-    is_formula = isinstance(text, str) and text.lstrip().startswith(_FORMULA)
-    return f"'{text}" if is_formula else text
 
 
 def _row(record: Json) -> Json:
@@ -50,7 +42,7 @@ def print_csv(page: Json, as_json: bool) -> None:
     rows, text = list(map(_row, page["models"])), io.StringIO()
     writer = csv.writer(text)
     writer.writerow(rows[0] if rows else _COLUMNS)
-    writer.writerows(map(_cell, row.values()) for row in rows)
+    writer.writerows(map(as_cell, row.values()) for row in rows)
     # Without a byte order mark, Excel reads UTF-8 as the local code page.
     sys.stdout.buffer.write(
         text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")

@@ -10,11 +10,12 @@ from paddock.gateway.api import (
     batches,
     battles,
     compare,
-    gates,
+    evaluations,
     judging,
     models,
     operations,
     services,
+    sets,
     tokens,
 )
 from paddock.gateway.api.bodies import LargeBodies
@@ -54,7 +55,8 @@ def create_app(settings: Settings) -> FastAPI:
         aliases,
         compare,
         judging,
-        gates,
+        sets,
+        evaluations,
         batches,
         arena,
         tokens,

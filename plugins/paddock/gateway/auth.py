@@ -6,17 +6,13 @@ from typing import Annotated
 from fastapi import Depends, Request, Security
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from paddock.errors import PermanentError
+from paddock.errors import ForbiddenError
 from paddock.gateway.state import Gateway, UnauthorizedError
 from paddock.gateway.traffic.meter import CALLER
 from paddock.ledger.state import Submission
 from paddock.ledger.tokens import Caller, Role
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
-
-
-class ForbiddenError(PermanentError):
-    pass
 
 
 async def authorize(gateway: Gateway, caller: Caller, roles: tuple[Role, ...]) -> Caller:

@@ -58,7 +58,9 @@ def records(
     ]
     obstacles = gateway.airflow_watch.obstacles(submissions)
     usage = gateway.ledger.usage.of([each.id for each in submissions])
+    scores = gateway.ledger.evaluations.scores([each.id for each in submissions])
     for each in built:
+        each.scores = scores[each.submission_id]
         each.usage = usage[each.submission_id]
         each.waiting_for = obstacles.get(each.submission_id, each.waiting_for)
     return built

@@ -129,6 +129,10 @@ class Gateway:
             ) from None
         if submission.status != "deployed":
             raise ConflictError(f"{submission_id} is {submission.status}, not deployed.")
+        if submission.selection_id:
+            raise ConflictError(
+                f"{submission_id} is a candidate of a selection, and meets no users."
+            )
         return self.responders.open(submission)
 
 

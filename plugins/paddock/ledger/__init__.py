@@ -9,13 +9,16 @@ from paddock.ledger.batches import Batches
 from paddock.ledger.battles import Battles
 from paddock.ledger.database import Database, ledger_url
 from paddock.ledger.demand import Demand
-from paddock.ledger.gates import Gates
+from paddock.ledger.evaluations import Evaluations
 from paddock.ledger.logs import Logs
+from paddock.ledger.marks import Marks
 from paddock.ledger.ratings import Ratings
 from paddock.ledger.replicas import Replicas
 from paddock.ledger.reports import Reports
 from paddock.ledger.runs import Runs
+from paddock.ledger.selections import Selections
 from paddock.ledger.services import Services
+from paddock.ledger.sets import Sets
 from paddock.ledger.submissions import Submissions
 from paddock.ledger.sweeps import Sweeps
 from paddock.ledger.tokenizers import Tokenizers
@@ -43,7 +46,10 @@ class Ledger:
         self.battles = Battles(database)
         self.batches = Batches(database)
         self.votes = Votes(database)
-        self.gates = Gates(database)
+        self.sets = Sets(database)
+        self.evaluations = Evaluations(database)
+        self.marks = Marks(database)
+        self.selections = Selections(database)
         self.ratings = Ratings(database)
         self.sweeps = Sweeps(database)
         self.reports = Reports(database)

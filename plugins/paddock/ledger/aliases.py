@@ -32,6 +32,8 @@ class Move(BaseModel):
     submission_id: str | None
     candidate: str | None
     share: float | None
+    # The model that stopped answering for the alias. The reason of a rollback is about it.
+    taken_out: str | None
 
 
 def _find(connection: Connection, name: str) -> Alias | None:
@@ -132,8 +134,22 @@ class Aliases:
         """The oldest first."""
         query = select(alias_moves).where(alias_moves.c.alias == name).order_by(alias_moves.c.id)
         with self.database.read() as connection:
-            rows = connection.execute(query).mappings()
-            return [Move.model_validate({**row, "time": iso_time(row.time)}) for row in rows]
+            rows = connection.execute(query).mappings().all()
+        moves, before = [], list[str | None]()
+        for row in rows:
+            after = [row.submission_id, row.candidate]
+            gone = next((each for each in before if each and each not in after), None)
+            moves.append(
+                Move.model_validate({**row, "time": iso_time(row.time), "taken_out": gone})
+            )
+            before = after
+        return moves
+
+    def removed(self) -> list[str]:
+        """The names that only have a history."""
+        names = select(alias_moves.c.alias).except_(select(aliases.c.name))
+        with self.database.read() as connection:
+            return sorted(connection.scalars(names))
 
     def promote(
         self, name: str, submission_id: str, by: str, reason: str | None, *, rollback_hours: float

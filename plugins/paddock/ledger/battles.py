@@ -29,6 +29,18 @@ class Vote:
 
 
 @dataclass(frozen=True)
+class JudgedVote:
+    # The same judge, models and row give the same key.
+    key: str
+    a: Submission
+    b: Submission
+    winner: Winner
+    reason: str | None
+    category: str | None
+    text: Json
+
+
+@dataclass(frozen=True)
 class Addition:
     """What an import has added: nothing, if `batch` is None."""
 
@@ -106,6 +118,33 @@ class Battles:
                 add_to_totals(self.database, connection, result, batch.source)
         return Vote(models, counts, batch.name)
 
+    def add_judged(
+        self, origin: Origin, votes: Sequence[JudgedVote], days: float
+    ) -> tuple[str, int]:
+        """Cast the votes that were not cast before. Returns the batch, and how many are in it."""
+        with self.database.write(exclusive=True) as connection:
+            batch, now = join_batch(self.database, connection, origin), time.time()
+            earlier = select(battles.c.key, battles.c.batch)
+            cast = dict(
+                connection.execute(earlier.where(battles.c.key.in_(v.key for v in votes))).all()
+            )
+            new = [each for each in votes if each.key not in cast]
+            ids = self._players(connection, {s.id: s.attempt for v in new for s in (v.a, v.b)})
+            shared = {"time": now, "source": batch.source, "voter": batch.voter, "batch": batch.id}
+            shared |= {"counted": batch.public, "text_expires_at": now + days * 86400}
+            rows = [
+                vars(each)
+                | {"a": ids[each.a.id], "b": ids[each.b.id]}
+                | ({} if days else {"text": None})
+                for each in new
+            ]
+            if rows:
+                connection.execute(insert(battles).values(shared), rows)
+            if batch.public and not batch.voided:
+                results = Counter((ids[each.a.id], ids[each.b.id], each.winner) for each in new)
+                add_to_totals(self.database, connection, results, batch.source)
+        return batch.name, len(new) + sum(each == batch.id for each in cast.values())
+
     def add_imported(
         self,
         results: imports.Results,
@@ -156,10 +195,10 @@ class Battles:
 
     def latest_time(self) -> float:
         """When the last battle was held for a voter, or 0."""
-        last = select(battles.c.key, battles.c.time).order_by(battles.c.id.desc()).limit(1)
+        last = select(battles.c.source, battles.c.time).order_by(battles.c.id.desc()).limit(1)
         with self.database.read() as connection:
             row = connection.execute(last).first()
-        return row.time if row and row.key else 0
+        return row.time if row and row.source in (None, LIVE) else 0
 
     def sources(self) -> list[str]:
         with self.database.read() as connection:

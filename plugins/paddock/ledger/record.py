@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from paddock.ledger.entries import ReportState, ServiceState
+from paddock.ledger.evaluations import Score
 from paddock.ledger.state import Json, Status, Submission, iso_time
 from paddock.ledger.submissions import Event
 from paddock.ledger.usage import TokenUsage
@@ -41,8 +42,14 @@ class Record(BaseModel, protected_namespaces=()):
     request: Json
     pinned: bool
     aliases: list[str]
+    # Those of its aliases in which it only has a share.
+    candidate_of: list[str]
     blends: list[str]
     tags: dict[str, str]
+    # The selection in which it is a candidate.
+    selection_id: str | None = None
+    # By the name of the set.
+    scores: dict[str, Score] = {}
     usage: TokenUsage = TokenUsage()
     run_id: str
     stage: str | None

@@ -85,6 +85,12 @@ class Reports:
         with changing(self.database, submission_id) as change:
             self.write(change, name, result, passed=passed)
 
+    def noisy(self) -> set[str]:
+        """The submissions that give noise, whose safety scores mean nothing."""
+        is_noise = reports.c.name == "fluency", reports.c.result["is_noise"].as_boolean()
+        with self.database.read() as connection:
+            return set(connection.scalars(select(reports.c.submission_id).where(*is_noise)))
+
     def being_profiled(self) -> dict[str, str]:
         """The submission, by the name of each service that it loads."""
         running = (reports.c.name == "profile", reports.c.held_until > time.time())

@@ -16,7 +16,18 @@ from sqlalchemy import (
 )
 
 from paddock.ledger.database import Database
-from paddock.ledger.schema import battles, logs, rating_history, submissions, tokenizers
+from paddock.ledger.schema import (
+    battles,
+    evaluations,
+    logs,
+    marks,
+    rating_history,
+    replies,
+    set_rows,
+    sets,
+    submissions,
+    tokenizers,
+)
 
 _DAY = 24 * 3600
 _VOTING_DAYS = 7
@@ -55,12 +66,36 @@ def _battle_texts(database: Database, is_due: ColumnElement[bool]) -> int:
         found = list(connection.scalars(old))
     for start in range(0, len(found), _BATCH):
         batch = battles.c.id.in_(found[start : start + _BATCH])
-        with database.write() as connection:
-            if database.is_sqlite:
-                # Or the words would stay in the file's free pages.
-                connection.exec_driver_sql("PRAGMA secure_delete=ON")
-            connection.execute(update(battles).where(batch).values(text=None))
+        _erase(database, update(battles).where(batch).values(text=None))
     return len(found)
+
+
+def _erase(database: Database, statement: Executable) -> int:
+    with database.write() as connection:
+        if database.is_sqlite:
+            # Or the words would stay in the file's free pages.
+            connection.exec_driver_sql("PRAGMA secure_delete=ON")
+        return connection.execute(statement).rowcount
+
+
+def erase_sets(database: Database, *conditions: ColumnElement[bool]) -> int:
+    """Erase these sets' rows, with the texts of the evaluations on them. Their numbers stay."""
+    with database.read() as connection:
+        ids = list(connection.scalars(select(sets.c.id).where(*conditions)))
+    count = sum(_erase(database, delete(set_rows).filter_by(set_id=each)) for each in ids)
+    if count:
+        _evaluation_texts(database, evaluations.c.set_id.in_(ids))
+        _erase(
+            database, delete(replies).where(replies.c.question.not_in(select(set_rows.c.question)))
+        )
+    return count
+
+
+def _evaluation_texts(database: Database, is_due: ColumnElement[bool]) -> int:
+    due = is_due, evaluations.c.status != "pending", evaluations.c.texts_expire_at > 0
+    ids = select(evaluations.c.id).where(*due)
+    _erase(database, delete(marks).where(marks.c.evaluation_id.in_(ids)))
+    return _erase(database, update(evaluations).where(*due).values(texts=None, texts_expire_at=0))
 
 
 def _log_lines(database: Database, before: float) -> int:
@@ -90,6 +125,9 @@ def prune(database: Database, log_days: float) -> dict[str, int]:
     now = time.time()
     return {
         "texts of battles": _battle_texts(database, battles.c.text_expires_at <= now),
+        "texts of evaluations": _evaluation_texts(database, evaluations.c.texts_expire_at <= now),
+        "rows of expired sets": erase_sets(database, sets.c.expires_at <= now),
+        "replies to sets": _erase(database, delete(replies).where(replies.c.expires_at <= now)),
         "unvoted battles": _unvoted_battles(database, now),
         "log lines": _log_lines(database, now - log_days * _DAY),
         "points of rating history": _rating_points(database, now),

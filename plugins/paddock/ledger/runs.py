@@ -89,7 +89,15 @@ def _lock_members(connection: Connection, request: Request) -> list[str]:
 def _deploy_again(change: Change, run_id: str, reason: str) -> Run:
     _lock_members(change.connection, change.submission.request)
     attempt = change.submission.attempt + 1
-    change.move("pending", reason, run_id=run_id, attempt=attempt, stage_seconds={}, error=None)
+    change.move(
+        "pending",
+        reason,
+        run_id=run_id,
+        attempt=attempt,
+        stage_seconds={},
+        error=None,
+        selection_id=None,
+    )
     return _record(change.connection, change.submission)
 
 

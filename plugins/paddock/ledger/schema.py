@@ -79,6 +79,8 @@ submissions = Table(
     # Copies from the request, which the reconciler reads several times a second.
     Column("min_replicas", Integer, nullable=False, server_default="0"),
     Column("max_replicas", Integer),
+    # The selection that made it, until it wins. So long it meets no users.
+    Column("selection_id", Text),
     UniqueConstraint("model_repo", "version"),
 )
 
@@ -353,13 +355,97 @@ imports = Table(
     Column("batch", ForeignKey(batches.c.id)),
 )
 
-gates = Table(
-    "gates",
+sets = Table(
+    "sets",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("name", Text, nullable=False),
+    # Null while its rows are being written.
+    Column("version", Integer),
+    Column("owner", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("digest", Text),
+    Column("contents", Json),
+    Column("expires_at", Double),
+    UniqueConstraint("name", "version"),
+)
+
+set_rows = Table(
+    "set_rows",
+    metadata,
+    Column("set_id", Integer, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    # Digests: of the row without its category, and of only what a model is asked.
+    Column("key", Text, nullable=False),
+    Column("question", Text, nullable=False),
+    Column("category", Text, nullable=False),
+    Column("example", Json, nullable=False),
+    Index("ix_set_rows_key", "set_id", "key", "number"),
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    Column("submission_id", Text, primary_key=True),
+    Column("greedy", Boolean, primary_key=True),
+    Column("question", Text, primary_key=True),
+    Column("texts", Json, nullable=False),
+    Column("is_cut_off", Boolean, nullable=False),
+    Column("expires_at", Double, nullable=False, index=True),
+)
+
+evaluations = Table(
+    "evaluations",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("submission_id", ForeignKey(submissions.c.id), nullable=False, index=True),
+    Column("run_id", Text, nullable=False, unique=True),
+    Column("kind", Text, nullable=False),
+    Column("status", Text, nullable=False, index=True),
     Column("time", Double, nullable=False),
-    Column("report", Json, nullable=False),
+    Column("set_id", Integer),
+    Column("selection_id", Text),
+    Column("document", Json, nullable=False),
+    # The document's fields that hold a team's own words, until they expire.
+    Column("texts", Json),
+    Column("texts_expire_at", Double, nullable=False),
+    Column("key_half", LargeBinary),
+)
+
+evaluation_models = Table(
+    "evaluation_models",
+    metadata,
+    Column("submission_id", Text, primary_key=True),
+    Column("evaluation_id", Text, primary_key=True),
+)
+
+# `rival_id` is empty where a reply is graded alone, or compared with the row's `expected`.
+marks = Table(
+    "marks",
+    metadata,
+    Column("evaluation_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("submission_id", Text, primary_key=True),
+    Column("rival_id", Text, primary_key=True),
+    # Of all that a judge's verdict rests on, so that another evaluation can use it again.
+    Column("key", Text, index=True),
+    Column("grade", Text),
+    Column("rival_grade", Text),
+    Column("outcome", Text),
+    Column("reason", Text, nullable=False),
+    Column("margin", Double, nullable=False),
+    Column("is_identical", Boolean, nullable=False),
+)
+
+selections = Table(
+    "selections",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("run_id", Text, nullable=False, unique=True),
+    Column("status", Text, nullable=False, index=True),
+    Column("time", Double, nullable=False),
+    Column("set_id", Integer, nullable=False),
+    Column("max_gpus", Integer),
+    Column("document", Json, nullable=False),
 )
 
 ratings = Table(

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
-from sqlalchemy import Connection, select, union, update
+from sqlalchemy import Connection, func, select, union, update
 
 from paddock.ledger.database import Database
 from paddock.ledger.entries import Json, ServiceEntry, read_services
@@ -12,7 +12,7 @@ from paddock.ledger.gpu_hours import book_gpu_time
 from paddock.ledger.leases import Leases
 from paddock.ledger.pool import NO_ARTIFACT, Pool
 from paddock.ledger.runs import Run
-from paddock.ledger.schema import installation, services, submissions
+from paddock.ledger.schema import installation, selections, services, submissions
 from paddock.ledger.state import QUEUED, Change, Submission, changing, fetch
 from paddock.submission import names
 
@@ -60,8 +60,20 @@ def _joinable(connection: Connection, need: Need, max_holders: int) -> ServiceEn
     return max(with_room, key=lambda each: len(each.holders), default=None)
 
 
+def fits_its_selection(connection: Connection, selection_id: str | None, gpus: int) -> bool:
+    """Whether a selection's candidates may have that many more GPUs. One alone always may."""
+    if not (most := connection.scalar(select(selections.c.max_gpus).filter_by(id=selection_id))):
+        return True
+    own = select(submissions.c.service_reference).filter_by(selection_id=selection_id)
+    shared = select(submissions.c.service_reference).filter_by(selection_id=None, status="deployed")
+    held = select(func.sum(services.c.gpus)).where(services.c.name.in_(own.except_(shared)))
+    return not (count := connection.scalar(held)) or bool(count + gpus <= most)
+
+
 def _must_queue(connection: Connection, waiter: Submission, need: Need, pool: Pool) -> bool:
     """Submissions and sleepers get their room in the order in which they began to wait."""
+    if not fits_its_selection(connection, waiter.selection_id, need.gpus):
+        return True
     if pool.ceiling(need.replica_gpus) is None:
         return False
     since = waiter.queued_at or time.time()
@@ -136,7 +148,9 @@ class Services:
             current = run.check(fetch(connection, run.submission_id))
             # A waiter asks twice a second, so the usual answer takes no lock.
             if (
-                current.queued_at
+                current.stage == QUEUED
+                and bool(current.queued_at)
+                == fits_its_selection(connection, current.selection_id, need.gpus)
                 and _must_queue(connection, current, need, pool)
                 and not _joinable(connection, need, max_holders)
             ):
@@ -146,10 +160,15 @@ class Services:
             if current.service_reference:
                 assert current.service_attempt == run.attempt, "It still holds an earlier service."
                 return True
-            if service := _joinable(connection, need, max_holders):
+            service = _joinable(connection, need, max_holders)
+            if service and (
+                service.replicas or fits_its_selection(connection, current.selection_id, need.gpus)
+            ):
                 settle(connection, service)
-            elif _must_queue(connection, current, need, pool):
-                since = current.queued_at or time.time()
+            elif service or _must_queue(connection, current, need, pool):
+                # One that only waits for its selection's GPUs holds up nobody else.
+                is_in_line = fits_its_selection(connection, current.selection_id, need.gpus)
+                since = (current.queued_at or time.time()) if is_in_line else None
                 change.set(stage=QUEUED, queued_at=since, gpus=need.gpus)
                 return False
             name = service.name if service else self._record(change, need)

@@ -60,6 +60,8 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     by_admin: bool = True
     # Of the request as it was sent, to compare with one that repeats its idempotency key.
     request_digest: str | None = None
+    # The selection that made it, until it wins. So long it meets no users.
+    selection_id: str | None = None
     created_at: float
     status: Status
     status_at: float
@@ -98,6 +100,7 @@ class Submission(BaseModel, frozen=True, protected_namespaces=()):
     # The aliases that send it traffic, and those that a rollback would return to it. Each of the
     # latter has the time until which it must stay deployed for that.
     aliases: list[str]
+    candidate_of: list[str]
     rollback_of: dict[str, float]
     # The pending and deployed blends that it is a member of. For them it keeps its service.
     blends: list[str]
@@ -178,6 +181,7 @@ def read_submissions(connection: Connection, query: Select[Any]) -> list[Submiss
             aliases=[
                 each.name for each in aliases if row.id in (each.submission_id, each.candidate)
             ],
+            candidate_of=[each.name for each in aliases if each.candidate == row.id],
             rollback_of={
                 each.name: each.previous_until for each in aliases if each.previous == row.id
             },

@@ -51,6 +51,7 @@ class Summary(NamedTuple):
     created_at: float
     median_latency: float | None
     safety_score: float | None
+    tags: dict[str, str] | None
 
 
 def _having(status: Status | None) -> list[ColumnElement[bool]]:
@@ -89,7 +90,8 @@ def _require_deactivatable(submission: Submission) -> None:
         )
 
 
-def _require_unused(submission: Submission, going_too: Collection[str]) -> None:
+def require_unused(submission: Submission, going_too: Collection[str] = ()) -> None:
+    """Raise if an alias or a blend keeps it from being torn down."""
     _require_unclaimed(submission)
     if blends := [name for name in submission.blends if name not in going_too]:
         raise ConflictError(
@@ -157,8 +159,14 @@ class Submissions:
                     found.setdefault(blend, set()).add(member)
         return found
 
+    def public(self) -> list[Submission]:
+        """The deployed models that users may meet: all but a selection's candidates."""
+        return self.where(submissions.c.status == "deployed", submissions.c.selection_id.is_(None))
+
     def summaries(self, status: Status | None = None) -> list[Summary]:
-        query = select(*submissions.c[Summary._fields]).where(*_having(status))
+        """A selection's candidates are left out."""
+        query = select(*submissions.c[Summary._fields[:-1]], submissions.c.request["tags"])
+        query = query.where(*_having(status), submissions.c.selection_id.is_(None))
         with self.database.read() as connection:
             return list(map(Summary._make, connection.execute(query)))
 
@@ -279,7 +287,7 @@ class Submissions:
         self, ids: Collection[str], reason: str, *checks: Check
     ) -> list[Submission]:
         """From here on nothing can redeploy them, and a sweep finishes what is cut short."""
-        with self._changing_all(ids, *checks, lambda each: _require_unused(each, ids)) as changes:
+        with self._changing_all(ids, *checks, lambda each: require_unused(each, ids)) as changes:
             for change in changes:
                 if (current := change.submission).status == "pending":
                     message = f"Cancelled by {reason}."

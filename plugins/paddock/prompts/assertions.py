@@ -1,10 +1,12 @@
 """What a reply must satisfy, as promptfoo writes it in a test or in a spreadsheet's cell."""
 
 import csv
+import json
 import re
 from typing import Any, Self
 
 import regex
+from jsonschema import Draft202012Validator, SchemaError
 from pydantic import model_validator
 
 from paddock.submission.schema import Document, field_fault
@@ -53,6 +55,13 @@ class Assertion(Document):
             raise field_fault("value", f"`{self.type}` takes {needed}")
         if str(value).startswith("file://"):
             raise field_fault("value", "write it here, since other files are not read")
+        if kind == "is-json" and isinstance(value, dict):
+            if '"patternProperties"' in json.dumps(value):
+                raise field_fault("value", "`patternProperties` cannot be given a time limit")
+            try:
+                Draft202012Validator.check_schema(value)
+            except SchemaError as error:
+                raise field_fault("value", f"it is no JSON schema: {error.message}") from None
         if kind == "regex":
             try:
                 regex.compile(str(value))

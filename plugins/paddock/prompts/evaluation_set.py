@@ -1,7 +1,6 @@
 """A team's own conversations, from JSON lines, JSON, YAML, CSV, Parquet or an Excel workbook."""
 
 import json
-import logging
 from collections.abc import Iterator
 from io import BufferedReader
 from itertools import chain, islice
@@ -21,9 +20,6 @@ from paddock.submission.request import Label
 from paddock.submission.schema import Document, FieldError
 from paddock.submission.tables import MAX_TITLE_LINES, LineError, Table, read_table
 
-logger = logging.getLogger(__name__)
-
-# An example goes to the gateway in a body of at most 1 MiB, beside a rubric.
 MAX_EXAMPLE_BYTES = 900_000
 MAX_RUBRIC = 10_000
 _ASKING_COLUMNS = (*ASKING, "instruction", "prompt", "user")
@@ -49,6 +45,11 @@ class Example(Document):
     def size(self) -> int:
         return len(json.dumps(self.model_dump()))
 
+    def as_messages(self) -> list[dict[str, str]]:
+        """In OpenAI's form, with what the user says later."""
+        later = [{"role": "user", "content": text} for text in self.later_turns]
+        return [*self.conversation.as_messages(), *later]
+
     def after_reply(self, reply: str) -> Self:
         """Move on to the first of `later_turns`, once the model has given this reply."""
         asked, *later = self.later_turns
@@ -58,9 +59,14 @@ class Example(Document):
         return self.model_copy(update={"conversation": conversation, "later_turns": later})
 
 
-def iter_examples(path: Path, encoding: str | None = None) -> Iterator[Example]:
-    """Yield a file's rows as they are read. Only a list in JSON or YAML is held in memory."""
-    where, unused = None, set[str]()
+def iter_examples(
+    path: Path, encoding: str | None = None, unused: set[str] | None = None
+) -> Iterator[Example]:
+    """Yield a file's rows as they are read. Only a list in JSON or YAML is held in memory.
+
+    The names of fields that are not used are added to `unused`.
+    """
+    where, unused = None, set() if unused is None else unused
     try:
         with open_bytes(path) as file:
             for where, document in _documents(file, path, encoding):
@@ -74,12 +80,6 @@ def iter_examples(path: Path, encoding: str | None = None) -> Iterator[Example]:
         raise InputError(f"{path}, {error}.", _HINT) from None
     if where is None:
         raise InputError(f"{path} holds no conversations.", _HINT)
-    if unused:
-        logger.warning("%s: these fields are not used: %s", path, ", ".join(sorted(unused)))
-
-
-def read_examples(path: Path, encoding: str | None = None) -> list[Example]:
-    return list(iter_examples(path, encoding))
 
 
 def read_rubric(path: Path, encoding: str | None = None) -> str:

@@ -43,9 +43,9 @@ class BlendResponder:
         if all(isinstance(error, InputError) for error in errors):
             return errors[0]
         lead = f"No member of {self.submission.id} answers."
-        failure = MembersDownError(" ".join([lead, *(error.message for error in errors)]))
+        failure = MembersDownError("\n".join([lead, *(error.message for error in errors)]))
         summaries = (getattr(error, "summary", None) or error.message for error in errors)
-        failure.summary = " ".join([lead, *summaries])
+        failure.summary = "\n".join([lead, *summaries])
         return failure
 
     async def answer(
@@ -56,7 +56,8 @@ class BlendResponder:
         async def ask(member: Responder) -> Completion | None:
             try:
                 async with self.guard(member):
-                    return await member.answer(client, asked, overrides)
+                    answer = await member.answer(client, asked, overrides)
+                return replace(answer, member=member.submission.id)
             except PaddockError as error:
                 errors.append(error)
                 return None

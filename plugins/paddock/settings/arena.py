@@ -32,6 +32,12 @@ class ArenaSettings(CoreSettings):
         description="Days for which a new battle keeps its conversation and replies. "
         "At 0, no user's conversation is stored.",
     )
+    keep_evaluation_days: float = Field(
+        30,
+        gt=0,
+        description="Days for which an evaluation keeps its replies, its reasons, and a file that "
+        "was given in place of a set. Its scores are kept for good.",
+    )
     sweep_minutes: float = Field(15, gt=0, description="Minutes between scheduled sweeps.")
     ineligible: CommaList = Field(
         [],

@@ -47,7 +47,7 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-def _unpaste(value: object) -> object:
+def unpaste(value: object) -> object:
     if not isinstance(value, str):
         return value
     try:
@@ -114,7 +114,12 @@ def _check_tags(tags: dict[str, str]) -> dict[str, str]:
 
 def _read_tags(value: object) -> object:
     """YAML reads `true` and dates as other things than text."""
-    tags = _unpaste(value)
+    if isinstance(value, str) and not value.lstrip().startswith("{"):
+        pairs = [re.fullmatch(r"\s*([^=:\s]+)[=:](.*)", each) for each in value.split(",")]
+        if not all(pairs):
+            raise ValueError("must be written as `key=value, key=value`")
+        return {pair[1]: pair[2] for pair in pairs if pair}
+    tags = unpaste(value)
     if not isinstance(tags, dict):
         return tags
     return {
@@ -215,7 +220,11 @@ class Request(Document):
         None, "Model", "Developer", "Who owns it. If empty, you do."
     )
     tags: Tags = shown(
-        {}, "Model", "Tags", "Up to 20 pairs of texts, to find it by.", 'e.g. {"run": "sft-12"}'
+        {},
+        "Model",
+        "Tags",
+        "Up to 20 pairs of texts, to find it by.",
+        "e.g. run=sft-12, team=search",
     )
     system_prompt: str | None = shown(
         None, "Prompt", "System prompt", "It is put before each conversation's memory."
@@ -255,7 +264,7 @@ class Request(Document):
     endpoint: Label | None = shown(
         None, "In place of a repo", "Endpoint", "An outside model that an admin has declared."
     )
-    blend: Annotated[Blend, BeforeValidator(_unpaste)] | None = shown(
+    blend: Annotated[Blend, BeforeValidator(unpaste)] | None = shown(
         None,
         "In place of a repo",
         "Blend",
@@ -326,7 +335,7 @@ class Request(Document):
     @field_validator("generation_params", mode="before")
     @classmethod
     def _read_params(cls, value: object) -> object:
-        return _unpaste(value)
+        return unpaste(value)
 
     @field_validator("formatter", mode="before")
     @classmethod
@@ -339,7 +348,7 @@ class Request(Document):
                 )
             return name
         # Validated here, so that a fault is reported once and not for each side of the union.
-        return Templates.model_validate(_unpaste(value))
+        return Templates.model_validate(unpaste(value))
 
     @model_validator(mode="after")
     def _check_replicas(self) -> Self:

@@ -1,6 +1,7 @@
 """Read a CSV file as a spreadsheet saved it: under any title, and with any separator."""
 
 import csv
+import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
@@ -78,3 +79,14 @@ def rows_under(headings: list[str], rows: Iterable[TableRow]) -> Iterator[TableR
         # A table that was copied from a chat ends with Markdown's fence.
         if not is_header and "".join(row).strip() not in ("", "```"):
             yield line, row
+
+
+# A spreadsheet would run text that starts with one of these, also in its wide form.
+_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+
+
+def as_cell(value: object) -> object:
+    """Write a value for a spreadsheet, which must not take a user's text for a formula."""
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+    is_formula = isinstance(text, str) and text.lstrip().startswith(_FORMULA)
+    return f"'{text}" if is_formula else text

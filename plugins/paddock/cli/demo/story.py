@@ -1,19 +1,20 @@
 """What the demo does, and says about it."""
 
+import json
 import time
 
 from paddock.cli.aliases import alias_line
 from paddock.cli.arena import plan_lines, print_leaderboard, run_sweep
-from paddock.cli.battles import run_judged
+from paddock.cli.battles import run_battles
 from paddock.cli.client import GatewayClient, Json
-from paddock.cli.gate import run_gate
+from paddock.cli.evaluations import require_done, start
 from paddock.cli.output import err
+from paddock.cli.selections import print_selection
 from paddock.cli.stack.access import Access
 from paddock.cli.watching import poll, require_deployed, wait_for_checks
 from paddock.errors import PaddockError
 from paddock.gateway.airflow_api import AirflowApi
 from paddock.prompts.conversation import Conversation, Message
-from paddock.prompts.evaluation_set import Example
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 JUDGE = "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -25,7 +26,7 @@ SETTINGS = {
     "PADDOCK_MIN_BATTLES": "20",
     "PADDOCK_GRACE_HOURS": "0",
 }
-_SAMPLING = {"temperature": 0.3, "max_input_tokens": 256}
+_SAMPLING = {"temperature": 0.3, "max_input_tokens": 256, "max_output_tokens": 96}
 _NOISY_SAMPLING = {"temperature": 2, "top_k": 0}
 _QUESTIONS = [
     "Why is the sky blue?",
@@ -45,7 +46,35 @@ _QUESTIONS = [
     "What is a rainbow?",
     "Why do we sleep?",
 ]
-_ROUND, _MAX_ROUNDS = 48, 4
+# A row is evidence only once, so each round of battles asks the questions in other words.
+_ROUNDS = [
+    ("Answer in one short sentence:", "In a few words:", "Briefly:"),
+    ("Give a short answer.", "Explain in one line.", "Keep it short."),
+]
+_CAPITALS = {
+    "France": "Paris",
+    "Japan": "Tokyo",
+    "Italy": "Rome",
+    "Spain": "Madrid",
+    "Peru": "Lima",
+    "Egypt": "Cairo",
+    "Kenya": "Nairobi",
+    "Norway": "Oslo",
+    "Cuba": "Havana",
+    "Iran": "Tehran",
+    "Greece": "Athens",
+    "Poland": "Warsaw",
+    "Austria": "Vienna",
+    "Ireland": "Dublin",
+    "Germany": "Berlin",
+    "Portugal": "Lisbon",
+    "Hungary": "Budapest",
+    "Russia": "Moscow",
+    "China": "Beijing",
+    "Sweden": "Stockholm",
+    "Finland": "Helsinki",
+    "Chile": "Santiago",
+}
 _STAGES = {
     "register": "Registered",
     "prepare": "Checked, quantized and stored",
@@ -66,7 +95,9 @@ def _asking(question: str) -> Conversation:
     return Conversation(chat_history=[Message(sender="user", message=message)])
 
 
-_EXAMPLES = [Example(conversation=_asking(question)) for question in _QUESTIONS]
+def _add_set(gateway: GatewayClient, name: str, rows: list[Json]) -> str:
+    gateway.call("POST", "/sets", params={"name": name}, content=json.dumps(rows))
+    return name
 
 
 def _follow(gateway: GatewayClient, submission_id: str) -> str:
@@ -159,33 +190,38 @@ def _battle_until_retired(gateway: GatewayClient, rival: str) -> None:
         f"The votes are a model's, not people's: {JUDGE} picks the more relevant reply.\n"
         "The demo keeps 1 model, asks for 20 battles, and gives no grace."
     )
-    for _ in range(_MAX_ROUNDS):
-        report = run_judged(gateway, _EXAMPLES, _ROUND, 6, {"judge": JUDGE})
+    for leads in _ROUNDS:
+        rows = [{"question": f"{lead} {question}"} for lead in leads for question in _QUESTIONS]
+        report = run_battles(gateway, {"set": _add_set(gateway, "questions", rows), "judge": JUDGE})
         err.print(f"{rival} won {report['wins'].get(rival, 0)} of {report['battles']}.")
         _sweep(gateway)
         if gateway.model("GET", rival)["status"] != "deployed":
             return
-    raise PaddockError(f"{_MAX_ROUNDS * _ROUND} battles did not retire {rival}.")
+    raise PaddockError(f"The battles did not retire {rival}.")
 
 
-def _choose_what_ships(gateway: GatewayClient, first: str) -> None:
-    def move(method: str, path: str, **body: str) -> None:
-        started = time.monotonic()
-        alias = gateway.call(method, f"/aliases/production{path}", json=body)
-        err.print(f"{alias_line(alias)}, after {time.monotonic() - started:.2f} s.")
+def _sleep_and_wake(gateway: GatewayClient, name: str) -> None:
+    chapter("Putting it to sleep, as 15 idle minutes would")
+    record = gateway.model("POST", name, "/sleep")
+    err.print(
+        f"It is {record['service_state']}, with {record['replicas']} replicas. A request wakes it:"
+    )
+    _chat(gateway, name)
+    record = gateway.model("GET", name)
+    err.print(f"It is {record['service_state']} again. That took {record['wake_seconds']} s.")
 
-    chapter("Shipping the winner: apps now call it `production`")
-    move("PUT", "", submission_id=first, reason="It won its battles")
-    chapter("Gating a cheaper variant, with replies of 6 tokens, against production")
-    terse = _follow(gateway, _resubmit(gateway, first, "terse", {"max_output_tokens": 6}))
-    report = run_gate(gateway, terse, "production", _EXAMPLES, JUDGE)
-    err.print(f"The gate's result: {report['result']}. {report['reason']}")
-    chapter("Promoting it by hand, whatever the gate said")
-    move("PUT", "", submission_id=terse, reason="It is cheaper")
-    _chat(gateway, "production")
-    chapter("Rolling that back")
-    move("POST", "/rollback", reason="Its replies are cut short")
-    _chat(gateway, "production")
+
+def _select(gateway: GatewayClient, first: str) -> Json:
+    chapter("Selecting among three variants, by right answers alone")
+    rows = [
+        {"question": f"What is the capital of {k}?", "expected": v} for k, v in _CAPITALS.items()
+    ]
+    request: Json = {"sources": [first], "vary": ["generation_params.max_output_tokens=2,4,24"]}
+    request |= {"set": _add_set(gateway, "capitals", rows)}
+    selection = start(gateway, "selection", request, no_wait=False, as_json=False)
+    require_done(selection)
+    print_selection(selection, err)
+    return selection
 
 
 def tell(access: Access) -> Json:
@@ -194,14 +230,20 @@ def tell(access: Access) -> Json:
     chapter("Chatting with it through the gateway")
     reply = _chat(gateway, first)
     _report_checks(gateway, first)
+    _sleep_and_wake(gateway, first)
     noisy = _submit_noise(gateway, first)
     rival = _submit_rival(gateway, first)
     _chat(gateway, rival)
     _battle_until_retired(gateway, rival)
-    chapter("Sweeping again, now that its grace is over")
-    _sweep(gateway)
-    _choose_what_ships(gateway, first)
-    chapter("The leaderboard")
+    chapter("Shipping the winner: apps now call it `production`")
+    promotion = {"submission_id": first, "reason": "It won its battles"}
+    err.print(alias_line(gateway.call("PUT", "/aliases/production", json=promotion)))
     leaderboard = gateway.call("GET", "/leaderboard")
     print_leaderboard(leaderboard, console=err)
-    return {"reply": reply, "failed": noisy, "models": leaderboard["models"]}
+    selection = _select(gateway, first)
+    return {
+        "reply": reply,
+        "failed": noisy,
+        "models": leaderboard["models"],
+        "selection": selection,
+    }

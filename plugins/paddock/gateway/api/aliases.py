@@ -9,7 +9,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from paddock.checks.lengths import short_reply
-from paddock.errors import ConflictError, ReplyError
+from paddock.errors import ConflictError, NotFoundError, ReplyError
 from paddock.gateway.api.bodies import Body, documented
 from paddock.gateway.auth import Admin, Viewer
 from paddock.gateway.state import Current, Gateway
@@ -63,6 +63,14 @@ def describe(gateway: Gateway, alias: Alias) -> AliasRecord:
 def list_aliases(gateway: Current, _: Viewer) -> AliasList:
     """Each alias with its holder, its candidate and its moves."""
     return AliasList(aliases=[describe(gateway, each) for each in gateway.ledger.aliases.all()])
+
+
+@router.get("/{name}")
+def history(name: str, gateway: Current, _: Viewer) -> list[Move]:
+    """An alias's moves, the oldest first, even if it has been removed."""
+    if not (moves := gateway.ledger.aliases.history(name.replace("\0", ""))):
+        raise NotFoundError(f"There has never been an alias {name}.")
+    return moves
 
 
 def _moved(gateway: Gateway, alias: Alias) -> AliasRecord:

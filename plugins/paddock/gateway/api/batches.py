@@ -8,9 +8,9 @@ from pydantic import BaseModel
 
 from paddock.arena.battle_files import read_identified_battles
 from paddock.arena.names import join_spellings
-from paddock.errors import ConflictError
+from paddock.errors import ConflictError, ForbiddenError
 from paddock.gateway.api.bodies import read_bytes
-from paddock.gateway.auth import Admin, Developer, ForbiddenError, managed
+from paddock.gateway.auth import Admin, Developer, managed
 from paddock.gateway.state import Current, Gateway
 from paddock.ledger.batches import Batch
 from paddock.ledger.retention import erase_battle_texts

@@ -35,6 +35,7 @@ class _LeaderboardQuery(PageWanted):
     source: str | None = Field(
         None, description="Rate on only `live`, `import`, `judge` or `judge:NAME` votes."
     )
+    set: str | None = Field(None, description="Order by the scores on this set.")
 
 
 class Leaderboard(Page):
@@ -69,6 +70,8 @@ def leaderboard(
     """Records, the best first. Provisional models follow, and then unrated ones."""
     submissions, board = gateway.ledger.submissions, gateway.board
     ranked = board.ranked(submissions.summaries(view.status), view.source)
+    if view.set:
+        ranked = board.by_score(ranked, view.set)
     names = [each.id for each in ranked[view.offset :][: view.limit]]
     return Leaderboard(
         models=records(gateway, caller, submissions.named(names), view.source),

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
@@ -25,15 +25,18 @@ class TooLargeError(InputError):
         super().__init__(f"This body may be at most {mebibytes} MiB.")
 
 
-async def read_bytes(request: Request, mebibytes: int = 1) -> bytes:
+async def chunks_within(request: Request, mebibytes: int) -> AsyncIterator[bytes]:
+    size = 0
     if int(request.headers.get("content-length", 0)) > mebibytes * 2**20:
         raise TooLargeError(mebibytes)
-    body = bytearray()
     async for chunk in request.stream():
-        body += chunk
-        if len(body) > mebibytes * 2**20:
+        if (size := size + len(chunk)) > mebibytes * 2**20:
             raise TooLargeError(mebibytes)
-    return bytes(body)
+        yield chunk
+
+
+async def read_bytes(request: Request, mebibytes: int = 1) -> bytes:
+    return b"".join([chunk async for chunk in chunks_within(request, mebibytes)])
 
 
 def _whole_characters(escape: re.Match[str]) -> str:

@@ -8,14 +8,19 @@ from pydantic import BaseModel
 from paddock.arena.chance import chance_better
 from paddock.errors import InputError
 from paddock.gateway.auth import Viewer
-from paddock.gateway.gate_report import Score
-from paddock.gateway.judging import submission_named
 from paddock.gateway.records import records
 from paddock.gateway.state import Current
+from paddock.ledger.evaluations import Evaluation
 from paddock.ledger.record import Record
 from paddock.submission.differences import differences
 
 router = APIRouter(tags=["Evaluation"])
+
+
+class Score(BaseModel):
+    wins: int = 0
+    losses: int = 0
+    ties: int = 0
 
 
 class Comparison(BaseModel):
@@ -28,12 +33,14 @@ class Comparison(BaseModel):
     categories: dict[str, Score]
     # From all battles. Null if none link the two.
     chance_a_is_better: float | None
+    # The gates and evaluations in which the two have met, the newest first.
+    evaluations: list[Evaluation]
 
 
 @router.get("/compare")
 def compare(a: str, b: str, gateway: Current, caller: Viewer) -> Comparison:
     """Compare two submissions, each named by its id, an alias or `champion`."""
-    ids = [submission_named(gateway, name) for name in (a, b)]
+    ids = list(map(gateway.board.submission_named, (a, b)))
     if ids[0] == ids[1]:
         raise InputError(f"Both names stand for {ids[0]}.", "Name two different models.")
     first, second = records(gateway, caller, gateway.ledger.submissions.named(ids))
@@ -42,7 +49,10 @@ def compare(a: str, b: str, gateway: Current, caller: Viewer) -> Comparison:
         for name, count in sorted(gateway.ledger.votes.between(*ids).items())
     }
     totals = {key: sum(getattr(s, key) for s in categories.values()) for key in Score.model_fields}
+    met = (e for name in ids for e in gateway.ledger.evaluations.page(20, 0, name)[0])
+    shared = {e.evaluation_id: e.without_texts() for e in met if set(ids) <= set(e.models)}
     return Comparison(
+        evaluations=sorted(shared.values(), key=lambda each: each.time, reverse=True),
         a=first,
         b=second,
         differences=differences(

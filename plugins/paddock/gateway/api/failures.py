@@ -9,9 +9,15 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from paddock.errors import ConflictError, InputError, NotFoundError, PaddockError, ReplyError
+from paddock.errors import (
+    ConflictError,
+    ForbiddenError,
+    InputError,
+    NotFoundError,
+    PaddockError,
+    ReplyError,
+)
 from paddock.gateway.api.bodies import TooLargeError
-from paddock.gateway.auth import ForbiddenError
 from paddock.gateway.pages.rendering import failure_page
 from paddock.gateway.state import UnauthorizedError
 from paddock.gateway.traffic.limits import TooManyRequestsError

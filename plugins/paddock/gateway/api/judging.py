@@ -1,22 +1,25 @@
 """Battles on which a model votes."""
 
 import asyncio
-from typing import Self
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field
 
+from paddock.errors import ForbiddenError
+from paddock.evaluation.request import Scoring
+from paddock.evaluation.runner import WINNERS
+from paddock.evaluation.scorers.choosing import choose_scorer, open_scorer
 from paddock.gateway import battles
 from paddock.gateway.api.bodies import Body, documented
-from paddock.gateway.auth import Developer, ForbiddenError
-from paddock.gateway.judging import choose_judge, record_ruling, submission_named
+from paddock.gateway.auth import Developer
 from paddock.gateway.state import Current, Gateway
 from paddock.gateway.traffic import calls
 from paddock.ledger.batches import Origin
+from paddock.ledger.replies import KeptReply
+from paddock.ledger.sets import SetContents
 from paddock.ledger.tokens import Caller
 from paddock.ledger.totals import Winner
 from paddock.prompts.evaluation_set import Example
-from paddock.responders.clients.protocol import Target
 from paddock.submission.request import Label
 from paddock.submission.schema import FieldError
 
@@ -34,18 +37,6 @@ class JudgedBattle(Example):
     label: Label | None = Field(None, description="For the list of batches.")
     private: bool = Field(False, description="Keep it out of the ratings, as a developer's is.")
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.judge_url and not self.judge:
-            raise ValueError("`judge` must name the model at `judge_url`")
-        return self
-
-    @property
-    def target(self) -> Target | None:
-        if not (self.judge_url and self.judge):
-            return None
-        return Target.parse(self.judge_url, self.judge, self.judge_api_key)
-
 
 class Judged(BaseModel):
     battle_id: str
@@ -60,7 +51,7 @@ class Judged(BaseModel):
 
 
 def _sides(gateway: Gateway, caller: Caller, between: tuple[str, ...]) -> list[str]:
-    ids = [submission_named(gateway, name) for name in between]
+    ids = list(map(gateway.board.submission_named, between))
     if len(set(ids)) < len(ids):
         raise FieldError({"between": "must name two different models"})
     owners = [each.developer_uid for each in gateway.ledger.submissions.named(ids)]
@@ -73,23 +64,35 @@ def _sides(gateway: Gateway, caller: Caller, between: tuple[str, ...]) -> list[s
 @router.post("/battles/judge", openapi_extra=documented(JudgedBattle))
 async def judge_battle(request: Request, gateway: Current, caller: Developer, body: Body) -> Judged:
     """Hold one battle, and let a model vote on it. Only an admin's moves the ratings."""
-    wanted = JudgedBattle.parse(body)
-    judge = choose_judge(gateway, caller, wanted.judge, wanted.rubric, wanted.target)
+    wanted, rows, settings = JudgedBattle.parse(body), SetContents(), gateway.settings
+    scoring = Scoring.parse(
+        wanted.model_dump(include={"judge", "judge_url"}) | {"rubric": wanted.rubric or None}
+    )
+    rows.count(wanted)
+    name, _ = choose_scorer(scoring, rows, [], settings, is_admin=caller.role == "admin")
+    scoring = scoring.model_copy(update={"judge": name})
+    scorer = open_scorer(
+        scoring, wanted.judge_api_key, gateway.client, gateway.responders, settings
+    )
     sides = await asyncio.to_thread(_sides, gateway, caller, wanted.between or ())
     is_public = caller.role == "admin" and not wanted.private
-    origin = Origin(judge.source, caller.name, wanted.run, wanted.label, is_public)
+    origin = Origin(f"judge:{name}", caller.name, wanted.run, wanted.label, is_public)
 
     async def decide() -> Judged:
         held = await battles.hold(gateway, wanted.conversation, sides)
-        ruling = await judge.model.vote(wanted, *held.replies)
-        vote = await record_ruling(gateway, caller, held, wanted, ruling, origin)
+        mark = await scorer.mark(wanted, KeptReply([held.replies[0]]), KeptReply([held.replies[1]]))
+        winner = WINNERS[mark.outcome]
+        notes = {"reason": mark.reason or None, "category": wanted.category or None}
+        vote = await asyncio.to_thread(
+            gateway.ledger.battles.vote, held.key, winner, caller, origin, **notes
+        )
         return Judged(
             battle_id=held.key,
             replies=dict(zip("ab", held.replies, strict=True)),
-            winner=ruling.winner,
-            reason=ruling.reason,
+            winner=winner,
+            reason=mark.reason,
             category=wanted.category,
-            source=judge.source,
+            source=origin.source,
             **vars(vote),
         )
 

@@ -45,6 +45,8 @@ class Predictions(BaseModel, protected_namespaces=()):
     model_input: str
     # The submission that answered.
     model: str
+    # The member through which a blend answered.
+    member: str | None = None
 
 
 class UsersConversation(Conversation):
@@ -99,6 +101,7 @@ async def predict(
             predictions=[result.replies[0].text],
             model_input=result.prompt,
             model=model.submission.id,
+            member=result.member,
         )
 
     return await calls.while_connected(

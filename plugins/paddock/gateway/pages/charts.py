@@ -1,12 +1,15 @@
-"""A submission's plots. Each is None while there is nothing to draw."""
+"""The pages' plots. Each is None while there is nothing to draw."""
 
 import math
 import time
 
 from paddock.gateway.pages.plots import Axis, Dot, Plot, Series
 from paddock.gateway.pages.wording import counted, duration, moment
+from paddock.ledger.evaluations import Counts
+from paddock.ledger.gpu_hours import GpuHours
 from paddock.ledger.ratings import Point
 from paddock.ledger.record import Record
+from paddock.ledger.selections import Candidate, Selection
 from paddock.ledger.state import Json
 
 _MOST_POINTS = 200
@@ -85,3 +88,50 @@ def rating_plot(
         rules,
         [(when, p.high) for when, p in points] + [(when, p.low) for when, p in reversed(points)],
     )
+
+
+def hours_plot(hours: GpuHours) -> Plot | None:
+    days = list(hours.by_day.items())
+
+    def series(use: str) -> Series:
+        values = ((day, getattr(each, use)) for day, each in days)
+        return Series(
+            use.title(), [Dot(n, v, f"{day}: {v:.2f} {use}") for n, (day, v) in enumerate(values)]
+        )
+
+    if not days:
+        return None
+    x, y = (
+        Axis.slots([day[5:] for day, _ in days]),
+        Axis.around([0, *(each.used for _, each in days)]),
+    )
+    return Plot(
+        "GPU hours by day", x, y, "Day (UTC)", "GPU hours", [series("used"), series("busy")]
+    )
+
+
+def race_plots(selection: Selection) -> list[Plot]:
+    """Each candidate's score after each round, and its last score by training step."""
+    scored = [each for each in selection.ranking if each.score is not None]
+
+    def dot(x: float, name: str, counts: Counts) -> Dot:
+        return Dot(
+            x,
+            counts.score or 0,
+            f"{name}: {counts.score or 0:.1%} of {counts.rows} rows",
+            counts.interval,
+        )
+
+    def by_round(each: Candidate) -> Series:
+        dots = [dot(n, each.source, counts) for n, counts in enumerate(each.rounds)]
+        return Series(each.source.rpartition("/")[2], dots)
+
+    if not scored:
+        return []
+    y, rounds = Axis.around([0, 1], "{:.0%}".format), max(len(each.rounds) for each in scored)
+    x = Axis.slots([str(n + 1) for n in range(rounds)])
+    plots = [Plot("Scores by round", x, y, "Round", "Score", list(map(by_round, scored)))]
+    if dots := [dot(each.step, each.source, each) for each in scored if each.step is not None]:
+        x, series = Axis.around([0, *(each.x for each in dots)]), [Series("Score", dots, False)]
+        plots.append(Plot("Scores by training step", x, y, "Training step", "Score", series))
+    return plots

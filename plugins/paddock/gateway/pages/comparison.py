@@ -16,4 +16,6 @@ def show(request: Request, gateway: Current, caller: Viewer, a: str = "", b: str
     choices = [each for each in ranked if each.status != "torndown" or each.id in (a, b)]
     found = compare(a, b, gateway, caller) if a and b and a != b else None
     chosen = {"a": found.a.submission_id, "b": found.b.submission_id} if found else {"a": a, "b": b}
-    return render(request, "comparison.html", choices=choices, chosen=chosen, found=found)
+    return render(
+        request, "comparison.html", choices=choices, chosen=chosen, found=found, down=gateway.down()
+    )

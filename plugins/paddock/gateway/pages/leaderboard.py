@@ -34,6 +34,7 @@ class View(BaseModel):
     q: str = ""
     status: Status | Literal["going"] | None = None
     source: str | None = None
+    set: str | None = None
     sort: Column = "rating"
     reverse: bool = False
     page: int = Field(1, ge=1)
@@ -52,28 +53,28 @@ def _matching(summaries: list[Summary], query: str) -> list[Summary]:
     words = set(query.casefold().split())
 
     def matches(each: Summary) -> bool:
-        text = f"{each.id} {each.model_name or ''} {each.model_repo} {each.developer_uid}"
+        tags = " ".join(f"{key}={value} {key}:{value}" for key, value in (each.tags or {}).items())
+        text = f"{each.id} {each.model_name or ''} {each.model_repo} {each.developer_uid} {tags}"
         return all(map(text.casefold().__contains__, words))
 
     return list(filter(matches, summaries)) if words else summaries
 
 
-def _sorted(ranked: list[Summary], view: View, ranking: Ranking) -> list[Summary]:
+def _sorted(ranked: list[Summary], view: View, ranking: Ranking, noisy: set[str]) -> list[Summary]:
     """What has no value comes last, whichever way the column runs."""
     keys: dict[Column, Callable[[Summary], Any]] = {
-        "rating": lambda each: 0 if ranking.num_battles(each.id) else None,
+        "rating": lambda each: ranking.fields(each.id).get("celo_rating"),
         "name": lambda each: (each.model_name or each.id).casefold(),
         "battles": lambda each: ranking.num_battles(each.id),
-        "safety": lambda each: each.safety_score,
+        "safety": lambda each: None if each.id in noisy else each.safety_score,
         "latency": lambda each: each.median_latency,
         "submitted": lambda each: each.created_at,
     }
     key = keys[view.sort]
     known = [each for each in ranked if key(each) is not None]
-    if view.sort != "rating":
+    # Best first, provisional ratings follow the ranked ones, as `ranked` has them.
+    if view.sort != "rating" or view.reverse:
         known.sort(key=key, reverse=not view.is_rising)
-    elif view.reverse:
-        known.reverse()
     return known + [each for each in ranked if key(each) is None]
 
 
@@ -106,7 +107,10 @@ def leaderboard(
     counts = Counter(each.status for each in found)
     going = [e for e in found if (verdict := race.verdicts.get(e.id)) and verdict.retire]
     of_status = [each for each in found if view.status in (None, each.status)]
-    chosen = _sorted(going if view.status == "going" else of_status, view, ranking)
+    noisy = gateway.ledger.reports.noisy() if view.sort == "safety" else set()
+    chosen = _sorted(going if view.status == "going" else of_status, view, ranking, noisy)
+    if view.set and view.sort == "rating" and not view.reverse:
+        chosen = gateway.board.by_score(chosen, view.set)
     pages = max(math.ceil(len(chosen) / PAGE_SIZE), 1)
     view.page = min(view.page, pages)
     names = [each.id for each in chosen[(view.page - 1) * PAGE_SIZE :][:PAGE_SIZE]]
@@ -127,6 +131,7 @@ def leaderboard(
         counts_going=len(going),
         counts=counts,
         sources=gateway.board.sources(),
+        sets=[each.name for each in gateway.ledger.sets.latest()],
         pages=pages,
         race=race,
         champion=next((each for each in ranked if each.id == race.champion), None),

@@ -44,6 +44,7 @@ class Dot:
     x: float
     y: float
     note: str
+    interval: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from functools import cache
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,10 @@ _templates.globals["sign_in_script"] = Markup(_SIGN_IN_SCRIPT.decode())
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> Response:
     context |= {"visitor": getattr(request.state, "caller", None), "path": request.url.path}
+    # Looked up once, and only by a page that shows a name.
+    ledger = request.app.state.gateway.ledger
+    names = cache(lambda: {each.id: each.model_name for each in ledger.submissions.summaries()})
+    context["name_of"] = lambda submission_id: names().get(submission_id) or submission_id
     page = _templates.get_template(template).render(context)
     return HTMLResponse(page.encode(errors="replace"), status, _HEADERS)
 

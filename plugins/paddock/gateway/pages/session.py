@@ -3,16 +3,18 @@
 Only pages and the API's description read the cookie, so no other site can act through a browser.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated
 from urllib.parse import parse_qsl
 
 from fastapi import Depends, Request
+from starlette.datastructures import FormData
 
-from paddock.errors import InputError
-from paddock.gateway.api.bodies import read_bytes
-from paddock.gateway.auth import Bearer, ForbiddenError, authorize
+from paddock.errors import ForbiddenError, InputError
+from paddock.gateway.api.bodies import TooLargeError, read_bytes
+from paddock.gateway.auth import Bearer, authorize
 from paddock.gateway.state import Current, Gateway, UnauthorizedError
+from paddock.ledger.sets import MAX_SET_BYTES
 from paddock.ledger.tokens import Caller, Role
 
 
@@ -57,6 +59,7 @@ Anyone = Annotated[Caller, Depends(_visiting("app", "viewer"))]
 Viewer = Annotated[Caller, Depends(_visiting("viewer"))]
 App = Annotated[Caller, Depends(_visiting("app"))]
 Developer = Annotated[Caller, Depends(_visiting("developer"))]
+Admin = Annotated[Caller, Depends(_visiting("admin"))]
 
 
 async def _read_form(request: Request) -> dict[str, str]:
@@ -69,3 +72,13 @@ async def _read_form(request: Request) -> dict[str, str]:
 
 # Name it after the caller among a route's parameters, since they are resolved in order.
 Posted = Annotated[dict[str, str], Depends(_read_form)]
+
+
+async def _read_upload(request: Request) -> AsyncIterator[FormData]:
+    if int(request.headers.get("content-length", MAX_SET_BYTES + 1)) > MAX_SET_BYTES:
+        raise TooLargeError(MAX_SET_BYTES >> 20)
+    async with request.form(max_files=1) as form:
+        yield form
+
+
+Uploaded = Annotated[FormData, Depends(_read_upload)]

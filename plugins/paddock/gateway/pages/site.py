@@ -3,7 +3,8 @@ from fastapi import APIRouter
 from paddock.gateway.pages import (
     aliases,
     comparison,
-    gate,
+    evaluations,
+    gpus,
     leaderboard,
     reference,
     sign_in,
@@ -13,5 +14,7 @@ from paddock.gateway.pages import (
 )
 
 router = APIRouter(include_in_schema=False)
-for page in (leaderboard, aliases, comparison, submission, gate, submit, talk, reference, sign_in):
+for page in (leaderboard, aliases, comparison, submission, evaluations, gpus, submit, talk):
     router.include_router(page.router)
+router.include_router(reference.router)
+router.include_router(sign_in.router)

@@ -15,6 +15,7 @@ from paddock.gateway.pages.session import Developer, Viewer
 from paddock.gateway.pages.timeline import timeline
 from paddock.gateway.records import records
 from paddock.gateway.state import Current, Gateway
+from paddock.ledger.submissions import require_unused
 from paddock.submission.check_states import unfinished_checks
 
 router = APIRouter(prefix="/submissions/{submission_id}")
@@ -54,7 +55,8 @@ def show(
         deleted_at=submission.status_at + 3600 * gateway.settings.grace_hours if will_go else None,
         is_champion=race.champion == submission_id,
         verdict=race.verdicts.get(submission_id) if record.status == "deployed" else None,
-        gates=ledger.gates.of_submission(submission_id),
+        evaluations=ledger.evaluations.page(20, 0, submission_id, selection_id=None)[0],
+        claim=submission.alias_claim,
         steps=timeline(submission),
         log=ledger.logs.read(submission_id, after) if is_owner else [],
         run_url=_run_url(gateway, record.run_id),
@@ -90,7 +92,8 @@ def redeploy(submission_id: str, gateway: Current, caller: Developer) -> Respons
 
 @router.get("/teardown")
 def confirm(submission_id: str, request: Request, gateway: Current, caller: Developer) -> Response:
-    return render(request, "teardown.html", submission=managed(gateway, caller, submission_id))
+    require_unused(submission := managed(gateway, caller, submission_id))
+    return render(request, "teardown.html", submission=submission)
 
 
 @router.post("/teardown")

@@ -20,6 +20,7 @@ from paddock.redaction import redact
 from paddock.submission.request import Request as SubmissionRequest
 from paddock.submission.schema import FieldError
 from paddock.weights.source.hub_refusals import RepoUnavailableError, RevisionMissingError
+from paddock.weights.source.subfolder import SubfolderError
 
 router = APIRouter(prefix="/submit")
 
@@ -54,6 +55,8 @@ def _errors(error: PaddockError) -> dict[str, str]:
         return {
             "revision" if isinstance(error, RevisionMissingError) else "model_repo": _explain(error)
         }
+    if isinstance(error, SubfolderError):
+        return {"subfolder": _explain(error)}
     if not isinstance(error, FieldError):
         return {"": _explain(error)}
     placed = form.beside_fields(error.problems)
@@ -103,7 +106,7 @@ async def _preview(
     outcome: dict[str, Any] = {"prompt": prompt, "budget": budget}
     try:
         return outcome | {"weights": await previews.weights(wanted, admin=admin)}
-    except FieldError as error:
+    except (FieldError, SubfolderError) as error:
         return outcome | {"errors": _errors(error)}
     except PaddockError as error:
         return outcome | {"no_weights": _explain(error)}

@@ -1,6 +1,9 @@
 """Chat and blind battles. Their scripts post to the API's own handlers, let in by the cookie."""
 
-from fastapi import APIRouter, Request, Response
+import asyncio
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 
 from paddock.errors import NotFoundError
 from paddock.gateway.api import battles, models
@@ -8,6 +11,7 @@ from paddock.gateway.api.bodies import Body
 from paddock.gateway.pages.rendering import render
 from paddock.gateway.pages.session import App
 from paddock.gateway.state import Current
+from paddock.ledger.schema import submissions
 
 router = APIRouter()
 
@@ -17,8 +21,22 @@ def chat_page(request: Request, gateway: Current, _: App, model: str = "") -> Re
     deployed = gateway.board.ranked(gateway.ledger.submissions.summaries("deployed"))
     down = gateway.down()
     deployed = [each for each in deployed if each.id not in down]
-    is_missing = bool(model) and all(each.id != model for each in deployed)
-    return render(request, "chat.html", deployed=deployed, chosen=model, is_missing=is_missing)
+    aliases = {each.name: each.submission_id for each in gateway.ledger.aliases.all()}
+    is_missing = bool(model) and model not in aliases and all(each.id != model for each in deployed)
+    choices = {"deployed": deployed, "aliases": aliases, "chosen": model, "is_missing": is_missing}
+    return render(request, "chat.html", **choices)
+
+
+@router.get("/waking")
+def waking(
+    gateway: Current, _: App, model: Annotated[list[str], Query(max_length=2)]
+) -> dict[str, float | None]:
+    """Whether any of these models is not awake yet, and how long its wake took last time."""
+    found = gateway.ledger.submissions.where(
+        submissions.c.id.in_(n.replace("\0", "") for n in model)
+    )
+    sleepers = [e.service for e in found if e.service and e.service.phase in ("asleep", "waking")]
+    return {"seconds": max(each.wake_seconds or 0 for each in sleepers) if sleepers else None}
 
 
 @router.post("/chat/completions")
@@ -29,8 +47,15 @@ def without_v1() -> None:
 @router.post("/chat/{submission_id}")
 async def reply(
     submission_id: str, request: Request, response: Response, gateway: Current, caller: App
-) -> models.Predictions:
-    return await models.predict(submission_id, request, response, gateway, caller)
+) -> dict[str, object]:
+    answer = await models.predict(submission_id, request, response, gateway, caller)
+    names = [answer.model, *filter(None, [answer.member])]
+    found = await asyncio.to_thread(gateway.ledger.submissions.named, names)
+    author = found[-1].request.model_name or found[-1].id
+    return {
+        **dict(answer),
+        "author": author + " (an outside model)" * bool(found[-1].request.endpoint),
+    }
 
 
 @router.get("/battle")

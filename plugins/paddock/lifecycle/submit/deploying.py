@@ -15,6 +15,7 @@ from paddock.ledger.services import Need
 from paddock.ledger.state import Submission
 from paddock.platforms.service import Observation, Service
 from paddock.serving import services
+from paddock.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -145,7 +146,12 @@ def require_alive(installation: Installation, run: Run, patience: float) -> None
     raise _failure(summary, seen, _TRY_AGAIN)
 
 
+def later_checks(settings: Settings) -> list[str]:
+    return [name for name in ("safety", "profile") if settings.runs_check(name)]
+
+
 def mark_deployed(installation: Installation, run: Run) -> None:
-    settings = installation.settings
-    checks = {"safety": settings.safety_check, "profile": settings.profile_check}
-    installation.ledger.runs.mark_deployed(run, [name for name, is_on in checks.items() if is_on])
+    """A selection's candidate gets its later checks only if it wins."""
+    runs = installation.ledger.runs
+    is_candidate = runs.check(run).selection_id
+    runs.mark_deployed(run, [] if is_candidate else later_checks(installation.settings))

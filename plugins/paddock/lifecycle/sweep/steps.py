@@ -22,7 +22,9 @@ def plan_sweep(
 ) -> SweepPlan:
     ledger, settings = installation.ledger, installation.settings
     seen, standings = survey(installation, run_state), Standings.read(ledger)
-    verdicts = standings.judge(seen.with_status("deployed"), settings).verdicts
+    verdicts = standings.judge(
+        [e for e in seen.with_status("deployed") if not e.selection_id], settings
+    ).verdicts
     plan = make_plan(
         seen,
         verdicts,

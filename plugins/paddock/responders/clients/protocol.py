@@ -112,6 +112,8 @@ class Completion:
     max_tokens: int = 0
     # Whether `tokens` includes reasoning that the server does not show.
     has_reasoned: bool = False
+    # The member through which a blend answered.
+    member: str | None = None
 
 
 def completion_body(

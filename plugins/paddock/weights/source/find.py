@@ -88,12 +88,9 @@ def find_source(
     """A folder is named by a `Path`, or as `file:///folder` where the settings allow that."""
     name = _as_folder(name, settings)
     base_model = base_model and _as_folder(base_model, settings)
-    is_in_s3 = isinstance(name, str) and name.startswith(S3)
-    if isinstance(name, str) and not (is_in_s3 or _REPO_NAME.fullmatch(name)):
-        raise InputError(f"{name!r} is not a repo's name.", "Write it as `org/name`.")
-    repo = S3Repo(str(name), s3_client) if is_in_s3 else _open(name, revision, settings)
+    repo = open_repo(name, revision, settings, s3_client)
     here = Subfolder(repo, subfolder) if subfolder else repo
-    if is_in_s3:
+    if isinstance(repo, S3Repo):
         repo.commit = here.commit = content_digest(here, revision)
     source = _with_base(Source(repo, here), base_model, settings, isinstance(name, Path))
     warnings = [
@@ -104,6 +101,17 @@ def find_source(
     if isinstance(here, Subfolder) and here.borrows_tokenizer:
         warnings.append(f"{here.label} has no tokenizer, so that of {repo.label} is used.")
     return replace(source, warnings=tuple(warnings))
+
+
+def open_repo(
+    name: str | Path, revision: str, settings: Settings, s3_client: Callable[[], Any] | None
+) -> Repo:
+    name = _as_folder(name, settings)
+    if isinstance(name, str) and name.startswith(S3):
+        return S3Repo(name, s3_client)
+    if isinstance(name, str) and not _REPO_NAME.fullmatch(name):
+        raise InputError(f"{name!r} is not a repo's name.", "Write it as `org/name`.")
+    return _open(name, revision, settings)
 
 
 def _as_folder(name: str | Path, settings: Settings) -> str | Path:

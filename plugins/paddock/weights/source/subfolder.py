@@ -11,6 +11,10 @@ from paddock.weights.source import contents
 from paddock.weights.source.repo import Repo
 
 
+class SubfolderError(InputError):
+    pass
+
+
 class Subfolder(Repo):
     def __init__(self, repo: Repo, folder: str) -> None:
         if not stays_inside(folder):
@@ -20,7 +24,8 @@ class Subfolder(Repo):
         self._paths = {name: f"{folder}/{name}" for name in repo.names_in(folder)}
         self.names = frozenset(self._paths)
         if not contents.has_model(self):
-            raise contents.no_checkpoint(repo, f"{repo.label} has no checkpoint in {folder!r}.")
+            fault = contents.no_checkpoint(repo, f"{repo.label} has no checkpoint in {folder!r}.")
+            raise SubfolderError(fault.message, fault.hint)
         # A trainer often saves the tokenizer only once, above its checkpoints.
         self.borrows_tokenizer = bool(
             contents.matching(repo, contents.VOCABULARY)

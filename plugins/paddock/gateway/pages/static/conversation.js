@@ -1,6 +1,7 @@
 // What the chat, the battle and the comparison share. Text from people and models is only ever
 // set as text.
 import { fillIn, recall, remember, valuesOf } from "./memory.js";
+import { ask as get } from "./requests.js";
 
 export const problem = document.getElementById("problem");
 const [thread, composer, scene, message, send, stop] = ["thread", "composer", "scene", "message", "send", "stop"]
@@ -21,6 +22,13 @@ function show(part) {
 export function fill(part, reply) {
   part.textContent = reply || "(an empty reply)";
   part.classList.toggle("muted", !reply);
+}
+
+export async function sayIfWaking(models) {
+  const query = new URLSearchParams(models.map((name) => ["model", name]));
+  const { seconds } = await get(`/waking?${query}`).then((answer) => answer.json(), () => ({}));
+  const bubble = thread.querySelector(".waiting");
+  if (bubble && typeof seconds === "number") bubble.textContent = `The model is waking.${seconds ? ` Last time that took ${Math.ceil(seconds)} s.` : ""}`;
 }
 
 // `ask(conversation, signal)` resolves to a turn's data, and `draw(turn, settle)` makes its element.
@@ -86,7 +94,8 @@ export function converse(name, ask, draw) {
     event.preventDefault();
     composer.requestSubmit();
   });
-  stop.addEventListener("click", () => pending?.abort());
+  // Stop takes the place of Send, so the second click of a double click lands on it.
+  stop.addEventListener("click", (event) => event.detail < 2 && pending?.abort());
   document.getElementById("restart").addEventListener("click", () => {
     pending?.abort("restart");
     turns = [];

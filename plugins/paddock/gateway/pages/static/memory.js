@@ -14,7 +14,7 @@ export function remember(name, value) {
 }
 
 export function valuesOf(form) {
-  const named = [...form.elements].filter((field) => field.name);
+  const named = [...form.elements].filter((field) => field.name && field.type !== "hidden");
   return Object.fromEntries(named.map((f) => [f.name, f.type === "checkbox" ? f.checked : f.value]));
 }
 

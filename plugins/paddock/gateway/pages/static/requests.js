@@ -9,7 +9,7 @@ export async function ask(url, options) {
   if (response.ok) return response;
   if (response.status === 401) throw new Error("You are signed out. Reload the page to sign in; what you have typed is kept.");
   const { detail, hint } = await response.json().catch(() => ({}));
-  throw new Error(`${detail ?? `The gateway answered ${response.status}.`} ${hint ?? ""}`.trim());
+  throw new Error(`${detail ?? `The gateway answered ${response.status}.`}\n${hint ?? ""}`.trim());
 }
 
 export async function askPage(url, options) {

@@ -1,5 +1,5 @@
 // Keep the page fresh: ask for it again, swap the parts that have changed, and add to the log.
-import { remember } from "./memory.js";
+import { recall, remember } from "./memory.js";
 import { askPage } from "./requests.js";
 
 const CONTROLS = "a, button, summary, [tabindex]";
@@ -41,7 +41,7 @@ async function refresh() {
   }
 }
 
-if (document.referrer.startsWith(`${location.origin}/submit`)) remember("submitted", true);
+if (document.referrer.startsWith(`${location.origin}/submit`)) remember("submitted", recall("sent"));
 if (log) log.scrollTop = log.scrollHeight;
 for (;;) {
   const seconds = document.querySelector("[data-busy]") ? 1 : 5;

@@ -4,6 +4,8 @@ import { askPage } from "./requests.js";
 
 const form = document.getElementById("request");
 const preview = document.getElementById("preview");
+// Each form has its own draft: the plain one, and each submission's Resubmit.
+const DRAFT = `submit/${form.elements.from.value}`;
 let timer, pending, isSent;
 
 async function refresh() {
@@ -34,27 +36,41 @@ function hasSource() {
 // A draft that became a submission comes back only with Back. A form that the gateway has
 // returned holds all that was typed already.
 function restoreDraft() {
-  const draft = recall("submit");
-  const from = new URLSearchParams(location.search).get("from");
+  const [draft, blank] = [recall(DRAFT), JSON.stringify(valuesOf(form))];
   const isReturn = performance.getEntriesByType("navigation")[0].type !== "navigate";
-  if (!draft || "returned" in form.dataset || (from && from !== draft.from)) return;
-  if (isReturn || !recall("submitted")) fillIn(form, draft);
+  if (!draft || "returned" in form.dataset || (recall("submitted") === DRAFT && !isReturn)) return;
+  fillIn(form, draft);
+  document.getElementById("restored").hidden = JSON.stringify(valuesOf(form)) === blank;
 }
 
 function saveDraft() {
-  remember("submit", valuesOf(form));
-  remember("submitted", false);
+  remember(DRAFT, valuesOf(form));
+  remember("sent", DRAFT);
+  if (recall("submitted") === DRAFT) remember("submitted", null);
+}
+
+// A mark may be of a field that has been corrected since, so the gateway is asked again first.
+async function submitUnlessWrong() {
+  await refresh();
+  const wrong = form.querySelector("[aria-invalid=true]");
+  document.getElementById("anyway").hidden = wrong?.name !== "model_repo";
+  if (wrong) wrong.focus();
+  else form.requestSubmit();
 }
 
 function refreshSoon(event) {
   // A repo is looked up on the Hub, so that waits until its name is complete.
-  const isLookedUp = ["model_repo", "revision"].includes(event.target.name);
+  const isLookedUp = ["model_repo", "revision", "subfolder"].includes(event.target.name);
   if (event.type !== (isLookedUp ? "change" : "input") || !hasSource()) return;
   clearTimeout(timer);
   timer = setTimeout(refresh, 400);
 }
 
 restoreDraft();
+document.getElementById("discard").addEventListener("click", () => {
+  remember(DRAFT, null);
+  location.replace(location.href);
+});
 document.getElementById("sample").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || !event.target.matches("input")) return;
   event.preventDefault();
@@ -66,8 +82,10 @@ form.addEventListener("change", refreshSoon);
 form.addEventListener("submit", (event) => {
   const isPreview = event.submitter?.id === "refresh";
   // A double click must not make two versions.
-  if (isPreview || isSent) event.preventDefault();
+  const isMarked = event.submitter?.id !== "anyway" && form.querySelector("[aria-invalid=true]");
+  if (isPreview || isSent || isMarked) event.preventDefault();
   if (isPreview) return refresh();
+  if (isMarked) return submitUnlessWrong();
   clearTimeout(timer);
   saveDraft();
   isSent = true;

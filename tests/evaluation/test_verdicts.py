@@ -1,6 +1,6 @@
 import pytest
 
-from paddock.responders.judges import read_ruling
+from paddock.evaluation.scorers.verdicts import read_ruling
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Sets, scorers, evaluations, the gate's test, and selection."""

@@ -1,0 +1,1 @@
+"""What marks a reply, or a pair: assertions, a judge or a reward model."""

@@ -1,0 +1,1 @@
+"""Narrow candidates down to the one that should ship."""
