@@ -19,12 +19,12 @@ class Bench:
             judge,
         )
         self.ledger, self.ada = gateway.ledger, gateway.client("ada", "developer")
-        self.new, self.old = (
-            gateway.deployed(engine.url),
-            gateway.deployed(rival_engine.url, developer="bob"),
-        )
+        self.new, self.old = self.model(engine.url), self.model(rival_engine.url, developer="bob")
         self.env = {"PADDOCK_URL": gateway.url, "PADDOCK_TOKEN": gateway.token("ada", "developer")}
         self.cli = GatewayClient(*self.env.values())
+
+    def model(self, url, **fields):
+        return self.gateway.deployed(url, generation_params={"best_of": 1}, **fields)
 
     def add_set(self, rows, name="s"):
         """A text stands for a row of its own that expects it, in the category of that name."""
@@ -45,7 +45,8 @@ class Bench:
     def evaluate(self, rows=None, **fields):
         started = self.start(rows, **fields)
         assert started.status_code == 202, started.text
-        follow(self.cli, f"/evaluations/{(name := started.json()['evaluation_id'])}")
+        found = follow(self.cli, f"/evaluations/{(name := started.json()['evaluation_id'])}")
+        assert found["status"] != "cancelled", found["reason"]
         return every_row(self.cli, name)
 
     def gate(self, rows=None, **fields):

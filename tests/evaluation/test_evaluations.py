@@ -124,7 +124,7 @@ def test_an_equal_model_passes_only_with_a_margin(bench):
         report["asked"],
         [],
     )
-    bench.new = bench.gateway.deployed(bench.judge.url)
+    bench.new = bench.model(bench.judge.url)
     bench.judge.answer = None
     assert bench.gate(margin=0.1, judge=None)["result"] == "failed"
 
@@ -153,7 +153,7 @@ def test_a_server_that_is_down_gives_an_error_and_a_single_failure_is_a_loss(ben
         None,
     )
     bench.engine.status = 500
-    for model in (bench.new, bench.gateway.deployed("http://127.0.0.1:1")):
+    for model in (bench.new, bench.model("http://127.0.0.1:1")):
         report = bench.gate(["old"] * 40, submission_ids=[model])
         assert (report["status"], report["result"], report["losses"]) == ("failed", "undecided", 0)
 

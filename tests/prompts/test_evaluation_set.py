@@ -6,7 +6,7 @@ import re
 import pytest
 
 from paddock.errors import InputError
-from paddock.prompts.evaluation_set import iter_examples, read_examples, read_rubric
+from paddock.prompts.evaluation_set import iter_examples, read_rubric
 from tests.support.tables import parquet, workbook
 
 ROWS = [('Café, or "tea"?\nSay; now', "007", "taste"), ("=1+1", "", "sums")]
@@ -68,7 +68,7 @@ BAD = {
 def read(tmp_path):
     def read(name, content):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_examples(tmp_path / name)
+        return list(iter_examples(tmp_path / name))
 
     return read
 

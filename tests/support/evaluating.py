@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import traceback
 
 import pytest
 
@@ -26,6 +27,9 @@ def evaluate(installation, conf, run_id):
         run_evaluation(installation, name, join_key(evaluations.key_half(name), conf["key_half"]))
     except PaddockError as error:
         evaluations.end(name, "failed", error.message)
+    except Exception:
+        evaluations.end(name, "cancelled", traceback.format_exc())
+        raise
 
 
 @pytest.fixture
@@ -46,6 +50,8 @@ def run_evaluations(monkeypatch):
                 thread = threading.Thread(target=evaluate, args=(Installation(), conf, run_id))
                 thread.start()
                 threads.callback(thread.join)
+                name = gateway.ledger.evaluations.find(run_id).evaluation_id
+                threads.callback(gateway.ledger.evaluations.end, name, "cancelled", "Test over.")
                 return run_id
 
             gateway.state.airflow.trigger = trigger

@@ -36,5 +36,5 @@ def ranked(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def losers(racing: Sequence[Candidate], rounds_left: int) -> list[Candidate]:
-    """The worse half. With no round left, all but the best."""
-    return ranked(racing)[min(math.ceil(len(racing) / 2), 2**rounds_left) :]
+    """The worse half, though two go on to the last round. After that, all but the best."""
+    return ranked(racing)[min(max(math.ceil(len(racing) / 2), 2), 2**rounds_left) :]
