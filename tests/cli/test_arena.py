@@ -9,7 +9,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def env(gateway):
+def env(gateway, run_evaluations):
+    run_evaluations(gateway)
     return {"PADDOCK_URL": gateway.url, "PADDOCK_TOKEN": gateway.token("root", "admin")}
 
 
@@ -18,7 +19,8 @@ def test_imported_and_judged_votes_show_on_the_leaderboard(gateway, stub, env, t
     votes, conversations = tmp_path / "votes.csv", tmp_path / "conversations.jsonl"
     votes.write_text(f"model_a,model_b,winner\n{first},{second},model_b\n")
     batch = paddock_json("battles", "import", votes, env=env)["batch"]
-    conversations.write_text(f"{json.dumps(HELLO)}\r\n\r\n{json.dumps(HELLO)}", "utf-8-sig")
+    rows = (json.dumps({"question": question}) for question in "abc")
+    conversations.write_text("\r\n\r\n".join(rows), "utf-8-sig")
     stub.answer = lambda body: ["TIE" if "messages" in body else "Hello."]
     judge = ("--judge", "big", "--judge-url", stub.url, "--battles", 3)
     assert paddock_json("battles", "run", conversations, *judge, env=env)["ties"] == 3
@@ -37,9 +39,9 @@ def test_a_judged_run_names_a_bad_line_and_stops_when_battles_keep_failing(
     file = tmp_path / "conversations.jsonl"
     file.write_text(f'{json.dumps(HELLO)}\n\n{{"memroy": "x"}}\n')
     assert "line 3: memroy" in paddock("battles", "run", file, env=env, status=2).stderr
-    file.write_text(json.dumps([HELLO] * 500))
+    file.write_text(json.dumps([{"question": str(n)} for n in range(500)]))
     gateway.deployed(stub.url), gateway.deployed(stub.url)
     stub.status = 500
     judge = ("--judge", "big", "--judge-url", stub.url)
     assert "out of memory" in paddock("battles", "run", file, *judge, env=env, status=1).stderr
-    assert len(stub.bodies) < 20
+    assert len(stub.bodies) < 200

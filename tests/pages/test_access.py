@@ -10,7 +10,7 @@ from tests.pages.reading import HTML, browsing, parse, texts
 
 ROLES = ["app", "developer", "admin"]
 OPEN = {"/sign-in", "/sign-out", "/static/paddock.css"}
-FOR_APPS = ("/chat", "/battle", "/docs", "/static")
+FOR_APPS = ("/chat", "/battle", "/docs", "/static", "/waking")
 ROUTES = [(method, route.path) for route in site.router.routes for method in route.methods]
 # It only points to /v1.
 ROUTES.remove(("POST", "/chat/completions"))
@@ -38,13 +38,17 @@ def test_no_page_is_open_without_a_live_token(gateway):
 @pytest.mark.parametrize("role", ROLES)
 def test_every_page_follows_the_roles_by_cookie_and_by_bearer_token(gateway, stub, role):
     name = gateway.deployed(stub.url, developer=role)
-    gate = {"submission_id": name, "against": gateway.deployed(stub.url), "conversations": 1}
-    gate_id = gateway.client().post("/gates", json=gate | {"judge": "a/b"}).json()["gate_id"]
+    own = gateway.client("developer", "developer")
+    own.post("/sets?name=s", json=[{"question": n, "expected": "a"} for n in "abcd"])
+    models = [gateway.deployed(stub.url, developer="developer") for _ in range(2)]
+    ids = own.post("/evaluations", json={"set": "s", "submission_ids": models}).json()
+    ids |= own.post("/selections", json={"set": "s", "sources": models}).json()
     for client in (browsing(gateway, role, role), gateway.client(role, role)):
         for method, path in GUARDED:
-            url = address(path.replace("{gate_id}", gate_id), name)
-            status = client.request(method, url).status_code
-            if role == "app" and not path.startswith(FOR_APPS):
+            url = re.sub(r"\{((evaluation|selection)_id)\}", lambda found: ids[found[1]], path)
+            status = client.request(method, address(url, name), params={"model": name}).status_code
+            is_for_admins = path.startswith("/shipped/") and role != "admin"
+            if is_for_admins or (role == "app" and not path.startswith(FOR_APPS)):
                 assert status == 403, path
             else:
                 assert status in ((200,) if method == "GET" else (200, 303, 404, 409, 422)), path

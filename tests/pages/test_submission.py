@@ -71,7 +71,7 @@ def test_each_button_does_its_work_and_is_offered_only_when_it_can(gateway, stub
         page = parse(client.post(f"/submissions/{name}/{action}", follow_redirects=True))
         return texts(page, f"#summary .status, {BUTTONS}")
 
-    offered = ["Chat", "Compare", "Resubmit", "Deactivate", "Tear down"]
+    offered = ["Promote", "Evaluate", "Chat", "Compare", "Resubmit", "Deactivate", "Tear down"]
     assert texts(show(gateway, name), BUTTONS) == offered
     assert "never be redeployed" in client.get(f"/submissions/{name}/teardown").text
     assert gateway.triggered == []

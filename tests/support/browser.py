@@ -20,7 +20,7 @@ def chromium():
     """Playwright keeps an event loop running, so hold it for no longer than a module of tests."""
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
         with contextlib.closing(browser):

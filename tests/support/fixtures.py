@@ -161,6 +161,12 @@ def put_deployed(ledger, folder, endpoint, repo="acme/tiny", developer="ada", **
     return run.submission_id
 
 
+def put_down(ledger, submission_id):
+    """Record its service as the reconciler does when its server has died."""
+    service = ledger.submissions.get(submission_id).service
+    assert ledger.replicas.note_health(service, "down", fault={"detail": "it was killed"})
+
+
 def put_reports(ledger, submission_id, **results):
     for check, result in results.items():
         ledger.reports.store(submission_id, check, result)

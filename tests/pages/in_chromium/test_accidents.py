@@ -66,7 +66,11 @@ def test_the_form_outlives_back_a_new_sign_in_and_an_outage_of_airflow(page, gat
 
 @pytest.mark.parametrize(
     ("field", "value", "words"),
-    [("max_output_tokens", "9000", "Lower max_output_tokens"), ("temperature", "0,7", "as 0.7")],
+    [
+        ("max_output_tokens", "0", "greater than 0"),
+        ("temperature", "0,7", "as 0.7"),
+        ("subfolder", "x", "x"),
+    ],
 )
 def test_a_fault_is_marked_at_its_field(page, field, value, words):
     page.goto("/submit")
@@ -105,14 +109,6 @@ def test_a_selection_does_not_freeze_the_status(page, gateway, stub):
     assert "once it is deployed" not in page.reload().text()
 
 
-def test_a_dead_server_is_shown_so_and_left_out_of_the_chat(page, gateway, stub):
-    alive, dead = gateway.deployed(stub.url), gateway.deployed("http://127.0.0.1:1")
-    page.goto(f"/submissions/{dead}")
-    expect(page.locator("#summary .status")).to_have_text("Not answering")
-    page.goto("/chat")
-    expect(page.locator("#model option")).to_have_text([alive])
-
-
 def test_a_loser_is_plain_to_see_on_a_phone_and_a_wide_interval_is_marked(page, gateway, stub):
     *best, loser, lucky = (gateway.deployed(stub.url) for _ in range(5))
     rows = [(name, loser, "a" if n % 4 else "b") for name in best for n in range(400)]
@@ -147,17 +143,19 @@ def test_typing_as_replies_land_casts_no_vote_and_a_reload_keeps_the_round(page,
 
 
 def test_a_chat_keeps_the_focus_and_its_text_and_says_what_was_cut(page, gateway, stub):
-    gateway.deployed(stub.url)
-    stub.delay = 0.3
+    gateway.deployed(stub.url, generation_params={"max_input_tokens": 256})
     page.goto("/chat")
     page.get_by_text("Set the scene").click()
-    say(page, "long " * 600)
+    say(page, "long " * 25)
+    expect(page.locator(".turn")).to_have_count(1)
+    stub.delay = 0.3
+    say(page, "long " * 25)
     page.get_by_label("Memory").press_sequentially("A keeper", delay=80)
     expect(page.locator(".cut")).to_be_visible()
     expect(page.get_by_label("Memory")).to_be_focused()
-    page.locator(".turn summary").click()
+    page.locator(".turn summary").last.click()
     hidden = (
-        "document.querySelector('.turn pre').getBoundingClientRect().top"
+        "document.querySelector('.turn [open] pre').getBoundingClientRect().top"
         " >= composer.getBoundingClientRect().top"
     )
     wait_for(lambda: not page.evaluate(hidden), "the prompt to come into view")
@@ -170,7 +168,7 @@ def test_a_chat_keeps_the_focus_and_its_text_and_says_what_was_cut(page, gateway
     page.reload()
     sign_in_again(page, gateway)
     expect(message(page)).to_have_value("This hangs")
-    expect(page.locator(".turn")).to_have_count(1)
+    expect(page.locator(".turn")).to_have_count(2)
     expect(page.get_by_label("Memory")).to_have_value("A keeper")
 
 

@@ -161,9 +161,9 @@ def test_no_page_is_wider_than_a_phone_whether_empty_or_full(page, gateway, stub
             assert width <= PHONE["width"], (path, page.evaluate(STICKING_OUT))
 
     page.set_viewport_size(PHONE)
-    check("/", "/chat", "/battle", "/docs", "/sign-in")
+    check("/", "/chat", "/battle", "/docs", "/sign-in", "/evaluate", "/gpus")
     long = {"repo": f"{'o' * 90}/{'n' * 90}", "developer": "d" * 100, "model_name": "M" * 200}
     a, b = gateway.deployed(stub.url, **long), gateway.deployed(stub.url)
     gateway.ledger.battles.add_imported([(a, b, "a")], "test")
     check("/", "/chat", "/battle", f"/submissions/{a}", f"/submissions/{a}/teardown")
-    check(f"/submit?from={b}", f"/comparison?a={a}&b={b}", "/shipped")
+    check(f"/submit?from={b}", f"/comparison?a={a}&b={b}", "/shipped", "/gpus")
