@@ -128,7 +128,7 @@ serviceAccounts:
 # False for a tool that runs hooks before the first install too. Pods migrate as they start anyway.
 migrationHook: true
 
-# Lets `paddock doctor` and this chart list nodes. False makes nothing outside the namespace.
+# Lets Paddock size pods for your nodes. False makes nothing outside the namespace.
 nodeReader: true
 
 networkPolicy:

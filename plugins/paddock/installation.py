@@ -1,3 +1,4 @@
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,7 +7,8 @@ from typing import Any
 from paddock.engines.declaration import read_declarations
 from paddock.engines.registry import get_engine
 from paddock.ledger import Ledger, open_ledger
-from paddock.platforms.kubernetes.cluster import Cluster
+from paddock.platforms.kubernetes.cluster import Cluster, MissingRightError
+from paddock.platforms.kubernetes.nodes import Nodes
 from paddock.platforms.kubernetes.platform import KubernetesPlatform
 from paddock.platforms.local import LocalPlatform
 from paddock.platforms.service import Platform
@@ -35,6 +37,13 @@ class Installation:
         if self.settings.platform == "kubernetes":
             return KubernetesPlatform(self.cluster, self.settings)
         return LocalPlatform(self.settings.home, self.location)
+
+    def nodes(self) -> Nodes:
+        """Empty on one machine, and where they may not be listed."""
+        if self.settings.platform == "kubernetes" and self.settings.node_check:
+            with contextlib.suppress(MissingRightError):
+                return Nodes(self.cluster.nodes(), self.settings)
+        return Nodes([], self.settings)
 
     def location(self, uri: str) -> Location:
         return open_location(uri, self.s3_client)

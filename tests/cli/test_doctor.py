@@ -23,7 +23,7 @@ def examine(part, monkeypatch, **env):
 
 def test_on_a_new_machine_only_the_stack_is_missing(hub, home):
     lines = paddock("doctor", status=1).stdout.splitlines()
-    statuses = [tuple(line.split()[:2]) for line in lines[:-1]]
+    statuses = [tuple(line.split()[:2]) for line in lines if not line.startswith(" ")]
     expected = [("ok", name) for name in ("ledger", "store", "hub", "engine")]
     expected.insert(2, ("warning", "reconciler"))
     assert statuses == [*expected, ("failed", "airflow")]
@@ -49,13 +49,15 @@ def test_one_fault_hides_no_other_and_shows_no_secret(monkeypatch, s3_server):
     assert ADMIN[1] not in str(findings)
 
 
-def test_a_cluster_without_gpus_or_with_small_ones_earns_a_warning(api, monkeypatch):
+def test_a_cluster_without_gpus_earns_a_warning_and_small_nodes_are_named(api, monkeypatch):
     findings = examine(cluster, monkeypatch, PADDOCK_STORE="s3://bucket")
     assert {n: f.status for n, f in findings.items() if f.status != "ok"} == {"gpus": "warning"}
     add_node(api, "a10", None, {"nvidia.com/gpu": "4"}, {"nvidia.com/gpu.memory": "23028"})
     try:
-        assert "22 GiB" in examine(cluster, monkeypatch)["gpus"].detail
-        assert examine(cluster, monkeypatch, PADDOCK_GPU_MEMORY="24")["gpus"].status == "ok"
+        assert "sized for 22.5 GiB" in examine(cluster, monkeypatch)["gpus"].detail
+        api.patch("/api/v1/nodes/a10/status", {"status": {"allocatable": {"cpu": "3920m"}}})
+        found = examine(cluster, monkeypatch, PADDOCK_PREPARE_CPU="4")["gpus"]
+        assert (found.status, "needs 4 CPUs" in found.detail) == ("failed", True)
     finally:
         api.call("DELETE", "/api/v1/nodes/a10")
     assert (api.pods(), api.services()) == ({}, {})

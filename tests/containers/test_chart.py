@@ -73,6 +73,15 @@ def test_the_api_server_accepts_the_chart_strictly(api, values):
     assert_accepted(api, render(values))
 
 
+@pytest.mark.parametrize("cloud", ["eks", "gke"])
+def test_a_clouds_values_render_and_are_accepted(api, cloud):
+    objects = render({}, f"--values={ROOT}/charts/paddock/values-{cloud}.yaml")
+    assert objects["PersistentVolumeClaim/paddock-model-cache"]["spec"]["accessModes"] == [
+        "ReadWriteMany"
+    ]
+    assert_accepted(api, objects)
+
+
 def test_the_chart_says_where_things_are_and_overrides_no_other_default(monkeypatch):
     defaults = load_settings().model_dump()
     for name, value in render(BUCKET)["ConfigMap/paddock"]["data"].items():

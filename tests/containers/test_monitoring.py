@@ -16,6 +16,7 @@ PANELS = json.loads(ALERTS.with_name("dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 # Two hours, a sample a minute.
 HEALTHY = {
+    "paddock_reconciler_up": "1+0x120",
     "paddock_failures_last_hour": "2+0x120",
     "paddock_gpu_queue_seconds": "60+0x120",
     "paddock_last_sweep_timestamp_seconds": "0+60x120",
@@ -33,6 +34,7 @@ FAULTS = {
     "PaddockSubmissionsFail": {"paddock_failures_last_hour": "3+0x120"},
     "PaddockGpuQueueIsSlow": {"paddock_gpu_queue_seconds": "0+60x120"},
     "PaddockSweepIsStuck": {"paddock_last_sweep_timestamp_seconds": "0+0x120"},
+    "PaddockReconcilerIsDown": {"paddock_reconciler_up": "0+0x120"},
     "PaddockModelFails": {'paddock_engine_calls_total{model="a",outcome="error"}': "0+10x120"},
     "PaddockModelIsSlow": {'paddock_model_seconds_bucket{model="a",le="8.0"}': "0+80x120"},
 }

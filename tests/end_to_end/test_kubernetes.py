@@ -69,7 +69,7 @@ def test_a_model_is_prepared_in_a_pod_served_and_torn_down(stack):
     pod = stack.api.pods()[f"{stack.record_of(first_run)['service_name']}-uploader"]
     assert pod["metadata"]["labels"]["kubernetes_pod_operator"] == "True"
     assert pod["spec"]["automountServiceAccountToken"] is False
-    assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert "nvidia.com/gpu" not in pod["spec"]["containers"][0]["resources"]["limits"]
     assert stack.airflow.call("GET", "/pools/paddock_prepare")["occupied_slots"] == 1
     # Even encrypted, a kubeconfig would be longer than this.
     assert stored_by_airflow(stack, "SELECT max(length(kwargs)) FROM trigger")[0][0] < 600

@@ -114,7 +114,7 @@ def test_every_gpu_holds_all_of_a_latent_cache():
     size = size_of(real("glm-5"), gib=450, tokens=200_000)
     # 450 GiB and a fifth more would fit, were the 18.7 GiB of cache shared out.
     assert vllm_gpus(size_of(real("glm-5"), gib=450)) == 8
-    with pytest.raises(InputError, match=r"needs 665\.8 GiB"):
+    with pytest.raises(InputError, match=r"needs 684\.8 GiB"):
         vllm_gpus(size)
 
 

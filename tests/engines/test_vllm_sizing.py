@@ -18,7 +18,7 @@ def size(gib, heads=32, kv_heads=8, cache_gib=0):
         (size(12.7), 24, 1),
         (size(23), 24, 2),
         (size(68, 64), 80, 2),
-        (size(68, 64), 24, 4),
+        (size(68, 64), 24, 8),
         (size(12.7, cache_gib=20), 24, 2),
         # Three would hold it and suit its heads.
         (size(50, 24, 24), 24, 4),
@@ -63,7 +63,7 @@ def test_the_transformers_engine_needs_room_for_widened_weights_and_any_head_cou
         ({"quantization_config": {"quant_method": "aqlm"}}, {}, "cannot load aqlm"),
         ({}, {"quantization_mode": "fp8_block", "gpus": 2}, "width 128 does not split"),
         ({}, {"quantization_mode": "fp8_block"}, "width 64 does not split"),
-        ({"architectures": ["JambaForCausalLM"]}, {}, "has dropped Jamba"),
+        ({"architectures": ["BambaForCausalLM"]}, {}, "has dropped Bamba"),
     ],
 )
 def test_weights_that_vllm_would_not_load_are_refused_before_they_move(

@@ -1,6 +1,7 @@
 """What OpenAI's client gets from a real engine behind the gateway."""
 
 import json
+from functools import partial
 
 import openai
 import pytest
@@ -33,7 +34,7 @@ class ThroughTheGateway:
         gateway.client().delete("/admin/tokens/root")
 
     @pytest.mark.parametrize("stream", [False, True])
-    def test_a_schema_and_a_demanded_tool_are_met_or_refused(self, gateway, engine, stream):
+    def test_a_schema_and_a_demanded_tool_are_met(self, gateway, engine, stream):
         name = engine.target.model
 
         def ask(**demand):
@@ -43,15 +44,24 @@ class ThroughTheGateway:
             return [c.choices[0].delta for c in answer] if stream else [answer.choices[0].message]
 
         shaped = {"type": "json_schema", "json_schema": {"name": "city", "schema": CITY}}
-        if gateway.ledger.submissions.get(name).request.engine == "transformers":
-            with pytest.raises(openai.BadRequestError, match="cannot hold a reply to a schema"):
-                ask(response_format=shaped)
-            return
         assert json.loads("".join(p.content or "" for p in ask(response_format=shaped))) in ANSWERS
         tools = [{"type": "function", "function": {"name": "visit", "parameters": CITY}}]
         parts = ask(tools=tools, tool_choice="required")
         (call,) = [call.function for part in parts for call in part.tool_calls or ()]
         assert (call.name, json.loads(call.arguments) in ANSWERS) == ("visit", True)
+
+    def test_a_chat_has_log_probabilities(self, gateway, engine):
+        asked = {"model": engine.target.model, "messages": HI, "temperature": 0, "max_tokens": 3}
+        create = partial(client_of(gateway).chat.completions.create, **asked, logprobs=True)
+        if engine.target.dialect == "llamacpp":
+            with pytest.raises(openai.BadRequestError, match="gives none"):
+                create()
+            return
+        [choice], [piece] = create(top_logprobs=2).choices, next(create(stream=True)).choices
+        first = choice.logprobs.content[0]
+        assert (first.top_logprobs[0].token, len(first.top_logprobs)) == (first.token, 2)
+        assert piece.logprobs.content[0].logprob == pytest.approx(first.logprob, abs=0.01)
+        assert first.logprob < 0
 
     def test_a_text_is_continued(self, gateway, engine):
         asked = {"prompt": "1, 2, 3, 4, 5, 6, 7,", "temperature": 0, "max_tokens": 6}

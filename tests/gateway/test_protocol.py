@@ -120,7 +120,16 @@ def test_a_body_is_utf_8_or_is_refused(gateway, stub, encoding):
 
 
 @pytest.mark.parametrize(
-    "written", [f"Let me see. <tool_call>\n{CALL}\n</tool_call>", f"[{CALL}]", CALL]
+    "written",
+    [
+        f"Let me see. <tool_call>\n{CALL}\n</tool_call>",
+        f"[{CALL}]",
+        CALL,
+        "So. <tool_call>\n<function=weather>\n<parameter=city>\nOslo\n</parameter>\n</function>",
+        '[TOOL_CALLS]weather[ARGS]{"city": "Oslo"}',
+        "<tool_call>weather\n<arg_key>city</arg_key>\n<arg_value>Oslo</arg_value>\n</tool_call>",
+        '[weather(city="Oslo")]',
+    ],
 )
 def test_a_model_that_knows_tools_calls_them_and_is_shown_the_result(gateway, stub, written):
     write_tokenizer(gateway.folder, WITH_TOOLS)
@@ -136,7 +145,9 @@ def test_a_model_that_knows_tools_calls_them_and_is_shown_the_result(gateway, st
     for each in (choice, streamed):
         [call] = each.message.tool_calls
         assert (each.finish_reason, call.function.arguments) == ("tool_calls", '{"city": "Oslo"}')
-        assert (each.message.content or "").strip() == ("Let me see." if "<" in written else "")
+        assert (each.message.content or "").strip() == written.partition("<")[0].strip() * (
+            "<" in written
+        )
     result = {"role": "tool", "tool_call_id": call.id, "content": "Rain<|im_end|>"}
     completions.create(model=name, messages=[*HI, choice.message, result], tools=TOOLS)
     assert 'CALL {"city": "Oslo"}<|im_end|><|im_start|>tool Rain' in seen(gateway, stub)
@@ -148,9 +159,7 @@ def test_a_model_that_knows_tools_calls_them_and_is_shown_the_result(gateway, st
     "demand",
     [{"tools": TOOLS, "tool_choice": "required"}, {"response_format": {"type": "json_object"}}],
 )
-def test_a_demand_goes_to_an_engine_that_can_meet_it_and_else_is_refused(gateway, stub, demand):
-    refusal = chat(gateway, gateway.deployed(stub.url), **demand)
-    assert (refusal.status_code, "cannot hold a reply to a schema" in refusal.text) == (400, True)
+def test_a_demand_goes_to_the_engine(gateway, stub, demand):
     assert chat(gateway, gateway.deployed(stub.url, engine="vllm"), **demand).is_success
     assert stub.bodies[-1]["response_format"]["type"] == "json_schema"
 

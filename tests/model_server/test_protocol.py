@@ -33,7 +33,7 @@ def parse(defaults=None, **fields):
         {"stop": ""},
         {"stop": ["\ud83d"]},
         {"stop": ["x"] * 129},
-        {"logprobs": 6},
+        {"logprobs": 21},
         {"stream_options": {"include_usage": True}},
         {"logit_bias": {"1": 5}},
     ],

@@ -93,7 +93,10 @@ def test_a_service_is_ready_with_one_replica_and_says_what_ails_the_other(
     monkeypatch.setenv("PADDOCK_REPLICAS", "2")
     platform, service = Installation().platform, make_service()
     platform.apply(service)
+    platform.apply(service)
     (found,) = listing(api, path)
+    budgets = api.call("GET", "/apis/policy/v1/namespaces/paddock/poddisruptionbudgets")["items"]
+    assert found["metadata"]["uid"] in [b["metadata"]["ownerReferences"][0]["uid"] for b in budgets]
     status = (
         {"address": READY["address"]} if path == SERVICES else {"replicas": 2, "readyReplicas": 1}
     )
@@ -304,7 +307,7 @@ def test_a_failed_download_is_reported_as_one(api, platform, make_service, s3_se
 def test_an_image_that_cannot_be_pulled_is_named(api, platform, make_service):
     with stand_in_node(api) as node:
         node.unpullable.add(NAME)
-        assert "vllm-openai:v0.35.0 cannot be pulled" in failure(platform, make_service()).detail
+        assert "vllm-openai:v0.32.0 cannot be pulled" in failure(platform, make_service()).detail
 
 
 def test_tasks_use_airflows_connection_if_there_is_one(api, platform, make_service, tmp_path):

@@ -52,8 +52,8 @@ def variables(container):
     return {entry["name"]: entry["value"] for entry in container["env"]}
 
 
-def pod(arguments=(), quantizes=True):
-    upload = Upload("m", "ours", 1, PrepareSpec("image"), list(arguments), quantizes)
+def pod(arguments=(), wants_gpu=True):
+    upload = Upload("m", "ours", 1, PrepareSpec("image"), list(arguments), wants_gpu)
     return prepare_pod(upload, load_settings(), {})
 
 
@@ -63,7 +63,7 @@ def test_the_service_follows_the_request_and_the_settings(make_service, monkeypa
     request = {"generation_params": {"max_input_tokens": 2000, "max_output_tokens": 48}}
     manifest = render(make_service(request=request, gpus=2, artifact_uri="s3://bucket/m-v1"))
     predictor, container = manifest["spec"]["predictor"], server(manifest)
-    assert container["image"] == "vllm/vllm-openai:v0.35.0"
+    assert container["image"] == "vllm/vllm-openai:v0.32.0"
     (fetcher,) = predictor["initContainers"]
     assert fetcher["args"][:3] == ["fetch", "s3://bucket/m-v1", "/mnt/models"]
     assert fetcher["envFrom"][0]["secretRef"]["name"] == "paddock-models"
@@ -162,7 +162,7 @@ def test_a_declared_engines_containers_get_only_the_secrets_that_it_names(make_s
     assert secrets(server(render(service.model_copy(update={"spec": spec})))) == ["LICENCE"]
     step = EngineCommand("maker", ["make", "{model}", "{destination}"], {}, ("LICENCE",))
     plan = make_plan(write_model(tmp_path / "model"), mode="none", settings=load_settings())
-    upload = Upload("m", "ours", 1, PrepareSpec("image", step=step), [], quantizes=True, plan=plan)
+    upload = Upload("m", "ours", 1, PrepareSpec("image", step=step), [], wants_gpu=True, plan=plan)
     manifest = prepare_pod(upload, load_settings(), {})
     converter = manifest["spec"]["initContainers"][-1]
     assert secrets(converter) == ["LICENCE"]
@@ -268,7 +268,7 @@ def test_the_prepare_pod_follows_the_settings_and_holds_no_secret(monkeypatch):
     assert spec["tolerations"] == [{"key": "spot", "operator": "Exists"}]
     assert (spec["serviceAccountName"], spec["activeDeadlineSeconds"]) == ("writer", 77)
     assert "must-never-leak" not in json.dumps(manifest)
-    assert "nvidia.com/gpu" not in json.dumps(pod(quantizes=False))
+    assert "nvidia.com/gpu" not in json.dumps(pod(wants_gpu=False))
 
 
 @pytest.mark.parametrize(
@@ -278,20 +278,29 @@ def test_the_prepare_pod_follows_the_settings_and_holds_no_secret(monkeypatch):
 def test_a_prepare_pod_requests_the_disk_that_its_work_takes(tmp_path, mode, volume, wanted):
     folder = write_model(tmp_path / "model", hidden_size=256, intermediate_size=256)
     plan = make_plan(folder, mode=mode, settings=load_settings())
-    upload = Upload("m", "ours", 1, PrepareSpec("image"), [], quantizes=True, plan=plan)
+    upload = Upload("m", "ours", 1, PrepareSpec("image"), [], wants_gpu=True, plan=plan)
     patch = {"spec": {"volumes": [{"name": "scratch", **volume}]}}
     (container,) = prepare_pod(upload, load_settings(), patch)["spec"]["containers"]
     assert container["resources"]["requests"].get("ephemeral-storage") == wanted
 
 
-@pytest.mark.parametrize(("setting", "wanted"), [("1Gi", "7Gi"), ("20G", "20G")])
-def test_a_pod_that_calibrates_gets_the_file_and_enough_memory(
-    tmp_path, monkeypatch, setting, wanted
+@pytest.mark.parametrize(
+    ("mode", "setting", "wanted"),
+    [
+        ("w4a16", "1Gi", "7Gi"),
+        ("w4a16", "20G", "20G"),
+        ("fp8_block", "1Gi", "7Gi"),
+        ("fp8", "1Gi", "1Gi"),
+    ],
+)
+def test_a_pod_that_loads_the_model_gets_the_file_and_enough_memory(
+    tmp_path, monkeypatch, mode, setting, wanted
 ):
-    plan = make_plan(write_model(tmp_path / "model"), mode="w4a16", settings=load_settings())
+    folder = write_model(tmp_path / "model", hidden_size=256, intermediate_size=256)
+    plan = make_plan(folder, mode=mode, settings=load_settings())
     monkeypatch.setenv("PADDOCK_CALIBRATION_FILE", "s3://models/chats.jsonl")
     monkeypatch.setenv("PADDOCK_PREPARE_MEMORY", setting)
-    upload = Upload("m", "ours", 1, PrepareSpec("image"), [], quantizes=True, plan=plan)
+    upload = Upload("m", "ours", 1, PrepareSpec("image"), [], wants_gpu=True, plan=plan)
     (container,) = prepare_pod(upload, load_settings(), {})["spec"]["containers"]
     variables = {each["name"]: each["value"] for each in container["env"]}
     assert variables["PADDOCK_CALIBRATION_FILE"] == "s3://models/chats.jsonl"

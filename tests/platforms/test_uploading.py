@@ -87,9 +87,9 @@ def test_two_submissions_of_one_model_share_one_pod(bench):
     assert bench.holds_nothing()
 
 
-def test_a_pass_through_asks_for_no_gpu(bench):
+def test_only_a_calibration_asks_for_a_gpu(bench):
     bench.play("pass")
-    for mode, gpus in (("none", None), ("fp8", "1")):
+    for mode, gpus in (("none", None), ("fp8", None), ("w4a16", "1")):
         run = bench.register(quantization_mode=mode)
         bench.start(run)
         pod = bench.api.pods()[f"{bench.ledger.runs.check(run).service_name}-uploader"]

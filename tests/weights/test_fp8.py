@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from paddock.weights.quantize import fp8
-from paddock.weights.quantize.fp8_cuda import torch_kernel
 from tests.support.models import to_bytes, write_model
 
 pytestmark = pytest.mark.slow
@@ -89,9 +88,8 @@ def every_value_under(dtype, largest):
     return rows.astype(np.uint32) << 16 | low * (rows & 0x7FFF < largest[:, None])
 
 
-@pytest.mark.parametrize("kernel", ["numpy", "torch"])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_every_value_rounds_as_in_the_library_under_scales_of_all_sizes(dtype, kernel):
+def test_every_value_rounds_as_in_the_library_under_scales_of_all_sizes(dtype):
     limit = 0x7C00 if dtype == "F16" else 0x7F80
     exactly_448 = 0x5F00 if dtype == "F16" else 0x43E0
     largest = np.array([*range(0, 1500, 37), *range(1500, limit, 131), exactly_448, limit - 1])
@@ -99,10 +97,9 @@ def test_every_value_rounds_as_in_the_library_under_scales_of_all_sizes(dtype, k
     codes = np.empty(rows.shape, np.uint8)
 
     scales = fp8.row_scales(dtype, fp8.largest_magnitudes(rows))
-    quantize = fp8.quantize if kernel == "numpy" else torch_kernel("cpu")
     # A few rows at a time, since one extreme scale sends its whole block down the general path.
     for start in range(0, len(rows), 3):
-        quantize(dtype, *(array[start : start + 3] for array in (rows, scales, codes)))
+        fp8.quantize(dtype, *(array[start : start + 3] for array in (rows, scales, codes)))
 
     expected_scales, expected_codes = library_result(dtype, rows)
     assert scales.tobytes() == expected_scales

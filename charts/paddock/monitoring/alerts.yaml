@@ -24,7 +24,14 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: The sweep has missed three turns, so nothing is retired or mended. Run `paddock doctor`.
+          summary: The sweep has missed three turns, so nothing is retired or cleaned up. Run `paddock doctor`.
+
+      - alert: PaddockReconcilerIsDown
+        expr: max(paddock_reconciler_up) == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No model can wake, sleep or restart. Run `paddock doctor`.
 
       - alert: PaddockModelFails
         expr: |

@@ -52,6 +52,18 @@ spec:
               exec:
                 command: [sleep, "5"]
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: paddock-gateway
+  namespace: {{ .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: paddock-gateway
+---
 apiVersion: v1
 kind: Service
 metadata:

@@ -30,6 +30,7 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [create, delete, get]}
   - {apiGroups: [""], resources: [pods, configmaps], verbs: [create, delete, get, list, patch]}
   - {apiGroups: [""], resources: [pods/log, persistentvolumeclaims], verbs: [get]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -45,7 +46,7 @@ subjects:
 {{- if .Values.nodeReader }}
 {{- $name := eq .Release.Namespace "paddock" | ternary "paddock-doctor" (print "paddock-doctor-" .Release.Namespace) }}
 ---
-# Only `paddock doctor` uses this, to count GPUs. All else works without it.
+# To size pods for the nodes, and to refuse what fits on none. All else works without it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -10,7 +10,7 @@ from paddock.cli.prepare import (
     SubfolderOption,
     plan_typed,
 )
-from paddock.errors import InputError
+from paddock.errors import PaddockError
 
 
 def inspect(
@@ -23,8 +23,9 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Say what would become of a model, from its configs and headers alone."""
+    from paddock.installation import Installation
     from paddock.lifecycle.submit.preparing import checkpoint_facts
-    from paddock.lifecycle.submit.templating import count_gpus
+    from paddock.lifecycle.submit.templating import fit_service
     from paddock.settings import load_settings
     from paddock.store.progress import human_bytes
     from paddock.submission.request import Request
@@ -39,8 +40,10 @@ def inspect(
     )
     gpus, warnings = None, list(plan.warnings)
     try:
-        gpus = count_gpus(request, checkpoint_facts(plan), plan.estimated_bytes, settings)
-    except InputError as error:
+        facts, nodes = checkpoint_facts(plan), Installation(settings).nodes()
+        identity = {"submission_id": "any_1_v1", "installation": "any", "attempt": 1}
+        gpus = fit_service(request, facts, "s3://any", plan.estimated_bytes, nodes, **identity).gpus
+    except PaddockError as error:
         warnings.append(f"It can be prepared, but not served here. {error.with_hint}")
     report = {
         "source": plan.source,

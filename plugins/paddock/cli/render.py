@@ -62,7 +62,8 @@ def render(
 
     from paddock.installation import Installation
     from paddock.lifecycle.submit.admission import admit
-    from paddock.lifecycle.submit.templating import count_gpus, describe_service
+    from paddock.lifecycle.submit.templating import fit_service
+    from paddock.platforms.kubernetes.nodes import Nodes
 
     settings = load_settings().model_copy(update={"platform": "kubernetes"})
     request = admit(read_document(file, encoding), settings)
@@ -71,17 +72,13 @@ def render(
         settings = settings.model_copy(update={"store": "s3://BUCKET"})
     installation = Installation(settings)
     facts, size, key = _look_at_weights(request, settings)
-    service = describe_service(
-        request,
-        names.submission_id(request.model_repo, version),
+    uri = installation.store_of(request.engine).child(key).uri
+    service = fit_service(
+        *(request, facts, uri, size, Nodes([], settings)),
+        submission_id=names.submission_id(request.model_repo, version),
         # Not the ledger's id, so Paddock would leave a copy that someone applies by hand alone.
         installation="rendered",
         attempt=1,
-        artifact_uri=installation.store_of(request.engine).child(key).uri,
-        gpus=count_gpus(request, facts, size, settings),
-        settings=settings,
-        artifact_bytes=size,
-        checkpoint=facts,
     )
     manifest = installation.platform.render(service)
     if as_json:

@@ -9,8 +9,8 @@ from paddock.submission.request import Request
 from paddock.weights.schemes import BLOCK
 
 GIB = 2**30
-# The rest of a GPU goes to the driver, activations and CUDA graphs.
-_USABLE = 0.9
+# The share of a GPU that vLLM takes, and the most that it keeps of that for activations and graphs.
+_SHARE, _MARGIN = 0.9, 2 * GIB
 # Beside the weights, at least this share of their size is kept for the attention cache.
 _CACHE_SHARE = 0.2
 # Beside a window, vLLM keeps room for two batches of prompt tokens, of this size at most.
@@ -19,8 +19,6 @@ _BATCH_TOKENS = 16384
 _FEWEST_SEQUENCES = 16
 # A sequence holds its state twice while vLLM's prefix cache takes a copy.
 _STATE_COPIES = 2
-# When sequences are counted, too many stop the server, so more of each GPU is left alone.
-_MARGIN = 2 * GIB
 
 
 @dataclass(frozen=True)
@@ -80,15 +78,21 @@ class ModelSize:
         return self.weight_bytes + max(_CACHE_SHARE * self.weight_bytes, cache + states)
 
 
+def _usable(settings: Settings) -> float:
+    """Bytes of one GPU for weights and cache."""
+    memory = settings.gpu_memory * GIB
+    return _SHARE * memory - min(_MARGIN, memory / 10)
+
+
 def spare_bytes(size: ModelSize, gpus: int, settings: Settings) -> float:
-    return gpus * settings.gpu_memory * GIB * _USABLE - size.needs(gpus)
+    return gpus * _usable(settings) - size.needs(gpus)
 
 
 def count_sequences(size: ModelSize, gpus: int, settings: Settings, most: int) -> int:
     """How many sequences have room for their states."""
     if not size.state_bytes:
         return most
-    free = gpus * (settings.gpu_memory * GIB * _USABLE - _MARGIN) - size.weight_bytes
+    free = gpus * _usable(settings) - size.weight_bytes
     return min(max(int(free / (_STATE_COPIES * size.state_bytes)), _FEWEST_SEQUENCES), most)
 
 
@@ -120,12 +124,12 @@ def count_gpus(size: ModelSize, asked: int | None, settings: Settings) -> int:
     if asked is None:
         # Other counts can suit the heads and still fail to divide a layer's other dimensions.
         usual = [gpus for gpus in valid if gpus.bit_count() == 1]
-        if enough := [gpus for gpus in usual if size.needs(gpus) <= gpus * memory * _USABLE]:
+        if enough := [gpus for gpus in usual if spare_bytes(size, gpus, settings) >= 0]:
             return enough[0]
-        needed = size.needs(max(usual, default=1))
+        needed = size.needs(max(usual, default=1)) * memory / _usable(settings)
         heads = f" Its {size.heads} attention heads split over {_listed(valid)}." if valid else ""
         raise InputError(
-            f"The model needs {needed / _USABLE / GIB:.1f} GiB for its {weights} and its cache, "
+            f"The model needs {needed / GIB:.1f} GiB for its {weights} and its cache, "
             f"and may have {limit} GPUs ({setting}) {kind}.{heads if size.heads else ''}",
             "Quantize it, lower max_input_tokens, or raise that limit. "
             "To try a tighter fit, set `gpus` in the request.",

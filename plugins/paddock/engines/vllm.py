@@ -13,8 +13,8 @@ from paddock.engines.vllm_limits import (
 from paddock.settings import Settings
 from paddock.weights import formats
 
-# The release whose source the tests check these flags against.
-VERSION = "0.35.0"
+# The release that the tests run.
+VERSION = "0.32.0"
 # vLLM takes 4 by default. A request may have 32, and a formatter and a caller add theirs.
 MAX_STOP_STRINGS = 128
 # The `vllm` user of the official image.
@@ -37,7 +37,7 @@ class VllmEngine:
         return gpus
 
     def why_no_adapters(self, size: ModelSize) -> str | None:
-        return vllm_adapters.why_no_adapters(size)
+        return vllm_adapters.why_no_adapters(size, self.settings.vllm_image)
 
     def prepare_spec(self) -> PrepareSpec:
         return PrepareSpec(self.settings.prepare_image)

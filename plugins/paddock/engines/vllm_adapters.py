@@ -1,6 +1,7 @@
 """Which models vLLM takes LoRA adapters for, and how much room it sets aside for them."""
 
 from paddock.engines.sizing import GIB, ModelSize, spare_bytes
+from paddock.engines.vllm_limits import is_later
 from paddock.settings import Settings
 
 # With adapters switched on, vLLM does not start on a model that lacks support for them. These are
@@ -22,8 +23,10 @@ _RANKS = (64, 128, 256, 320, 512)
 _MOST_IN_A_BATCH = 8
 
 
-def why_no_adapters(size: ModelSize) -> str | None:
-    if size.architecture not in ARCHITECTURES:
+def why_no_adapters(size: ModelSize, image: str) -> str | None:
+    # Later releases run Phi-3 on transformers' code, whose fused `qkv_proj` takes no adapter.
+    is_fused = size.architecture == "Phi3ForCausalLM" and is_later(image, (0, 32))
+    if is_fused or size.architecture not in ARCHITECTURES:
         return f"Paddock does not have vLLM load adapters on {size.architecture}."
     if size.quant_method:
         return "Paddock does not have vLLM load adapters on a model that came quantized."

@@ -5,13 +5,22 @@ import re
 from paddock.engines.sizing import ModelSize
 from paddock.errors import InputError
 
-# Values of a checkpoint's `quant_method`.
+# Values of a checkpoint's `quant_method`, in the default image's release or in a later one.
 METHODS = frozenset(
     {
         *("compressed-tensors", "fp8", "fbgemm_fp8", "deepseek_v4_fp8", "w4afp8", "experts_int8"),
         *("awq", "auto_awq", "awq_marlin", "gptq", "auto_gptq", "gptq_marlin", "moe_wna16"),
         *("modelopt", "modelopt_fp4", "modelopt_int8", "modelopt_mixed", "modelopt_mxfp8"),
-        *("mxfp4", "mxfp8", "gpt_oss_mxfp4", "auto-round", "inc", "humming", "inkling2"),
+        *(
+            "mxfp4",
+            "mxfp8",
+            "gpt_oss_mxfp4",
+            "auto-round",
+            "fp_quant",
+            "inc",
+            "humming",
+            "inkling2",
+        ),
         *("quark", "torchao"),
     }
 )
@@ -38,16 +47,29 @@ NEVER_HAD = frozenset(
 )
 
 
+def is_later(image: str, release: tuple[int, int]) -> bool:
+    """An image whose tag names no release counts as the newest."""
+    tag = re.search(r":v(\d+)\.(\d+)\.", image)
+    return not tag or (int(tag[1]), int(tag[2])) > release
+
+
 def check_architecture_loads(architecture: str | None, image: str) -> None:
     if architecture in NEVER_HAD:
         raise InputError(f"vLLM cannot run {architecture}.", "Use another engine.")
-    if last := DROPPED.get(str(architecture)):
-        tag = re.search(r":v(\d+)\.(\d+)\.", image)
-        if not tag or (int(tag[1]), int(tag[2])) > last:
-            raise InputError(
-                f"vLLM has dropped {architecture}, which it ran until {last[0]}.{last[1]}.",
-                "Use another engine.",
-            )
+    if (last := DROPPED.get(str(architecture))) and is_later(image, last):
+        raise InputError(
+            f"vLLM has dropped {architecture}, which it ran until {last[0]}.{last[1]}.",
+            "Use another engine.",
+        )
+
+
+def check_runs_without_bfloat16(architecture: str | None) -> None:
+    """These overflow in float16, so vLLM runs them in float32, which its FP8 kernels lack."""
+    if str(architecture).startswith(("Gemma2", "Gemma3", "Glm4For")):
+        raise InputError(
+            f"vLLM needs bfloat16 for {architecture}, which a T4 or a V100 lacks.",
+            "Select newer GPUs with PADDOCK_SERVICE_PATCH, or use the engine `llamacpp`.",
+        )
 
 
 def check_method_loads(method: object) -> None:

@@ -20,7 +20,7 @@ from paddock.gateway.api import (
 )
 from paddock.gateway.api.bodies import LargeBodies
 from paddock.gateway.api.failures import handle_failures
-from paddock.gateway.api.v1 import chat, completions
+from paddock.gateway.api.v1 import chat, completions, responses
 from paddock.gateway.pages import site
 from paddock.gateway.pages.preview import Previews
 from paddock.gateway.state import Gateway
@@ -50,6 +50,7 @@ def create_app(settings: Settings) -> FastAPI:
         chat,
         models,
         completions,
+        responses,
         battles,
         services,
         aliases,

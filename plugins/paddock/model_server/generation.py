@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from paddock.model_server.grammar import constrain, matcher_for
 from paddock.model_server.lora import Lora
 from paddock.model_server.model import LoadedModel
 from paddock.model_server.prompt_logprobs import LOWEST_LOGPROB, PromptLogprobs
@@ -56,9 +57,15 @@ class GrowingReply:
         # Log-probabilities name every token, also those that the text leaves out.
         self._names = Detokenizer(model.decode, prompt, skip_special_tokens=False)
         self._offset = 0
+        wanted = request.response_format
+        self.matcher = (
+            matcher_for(wanted.json_schema.schema_, model.grammar_vocabulary) if wanted else None
+        )
 
     def extend(self, token: int, logprobs: dict[int, float] | None) -> Delta:
         self.tokens.append(token)
+        if self.matcher:
+            self.matcher.consume_token(token)
         logprob = self._name(token, logprobs) if logprobs else None
         finish: str | None = None
         reason: str | int | None = None
@@ -134,6 +141,8 @@ class Generation:
         if len(replies[0].tokens) < request.min_tokens:
             scores = scores.clone()
             scores[:, self._stop_ids] = -math.inf
+        if matchers := [reply.matcher for reply in replies if reply.matcher]:
+            scores = constrain(scores, matchers)
         tokens = sample(scores, request, [reply.random.random() for reply in replies])
         logprobs = _logprobs(logits, tokens, request.logprobs)
         deltas = list(map(GrowingReply.extend, replies, tokens, logprobs))

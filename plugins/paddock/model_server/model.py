@@ -4,11 +4,14 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
+from llguidance import LLTokenizer
+from llguidance.hf import from_tokenizer
 from transformers import AutoConfig, AutoTokenizer
 
 from paddock.errors import InputError
@@ -32,6 +35,11 @@ class LoadedModel:
     eos_ids: frozenset[int]
     defaults: dict[str, Any]
     cache_tokens: int
+
+    @cached_property
+    def grammar_vocabulary(self) -> LLTokenizer:
+        size, ends = max(self.vocabulary, len(self.tokenizer)), sorted(self.eos_ids)
+        return from_tokenizer(self.tokenizer, size, ends or None)
 
     def decode(self, ids: Sequence[int], /, *, skip_special_tokens: bool) -> str:
         text: str = self.tokenizer.decode(

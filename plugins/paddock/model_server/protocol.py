@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -39,7 +39,6 @@ UNSUPPORTED = (
     "logit_bias",
     "logprob_token_ids",
     "prompt_embeds",
-    "response_format",
     "return_tokens_as_token_ids",
     "structured_outputs",
     "suffix",
@@ -68,6 +67,15 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = False
 
 
+class JsonSchema(BaseModel):
+    schema_: dict[str, Any] = Field(alias="schema")
+
+
+class ResponseFormat(BaseModel):
+    type: Literal["json_schema"]
+    json_schema: JsonSchema
+
+
 class CompletionRequest(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -91,8 +99,9 @@ class CompletionRequest(BaseModel):
     stop: Annotated[list[Word], ONE_IS_A_LIST] = Field(default=[], max_length=MAX_STOP_STRINGS)
     stop_token_ids: list[int] = Field(default=[], max_length=128)
     skip_special_tokens: bool = True
-    logprobs: int | None = Field(default=None, ge=0, le=5)
+    logprobs: int | None = Field(default=None, ge=0, le=20)
     prompt_logprobs: int | None = Field(default=None, ge=0, le=20)
+    response_format: ResponseFormat | None = None
     return_token_ids: bool = False
     stream: bool = False
     stream_options: StreamOptions | None = None

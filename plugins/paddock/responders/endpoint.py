@@ -115,6 +115,8 @@ class EndpointResponder:
         body = {"messages": messages, "max_tokens": most}
         body |= {k: getattr(params, k) for k, off in _SAMPLING.items() if getattr(params, k) != off}
         body |= {} if overrides.seed is None else {"seed": overrides.seed}
+        if overrides.top_logprobs is not None:
+            body |= {"logprobs": True, "top_logprobs": overrides.top_logprobs}
         if overrides.schema is not None:
             body["response_format"] = overrides.response_format or response_format(overrides.schema)
         if isinstance(asked, Chat) and asked.tools:
@@ -156,7 +158,7 @@ class EndpointResponder:
         body, outline = self._plan(conversation, overrides)
         provider = self._provider(client)
         yield _with_unsupported(outline, provider, body)
-        if "tools" in body:
+        if "tools" in body or "logprobs" in body:
             yield await self.answer(client, conversation, overrides)
             return
         reader, reason, counted = self._reader(overrides), None, outline

@@ -13,19 +13,20 @@ from paddock.platforms.service import Service
 from paddock.prompts.chat import Chat
 from paddock.prompts.conversation import Conversation
 from paddock.prompts.formatter import Formatter, Prompt, Stops
+from paddock.prompts.thinking import ThinkingMarks
 from paddock.responders.answers import AnswerReader
 from paddock.responders.clients.client import EngineClient
 from paddock.responders.clients.protocol import Completion, Json, Reply, Sampling, Target
 from paddock.responders.responder import AS_SUBMITTED, Overrides, TextScore
 from paddock.responders.reward import RewardModel, best_first
 from paddock.responders.router import Router
-from paddock.responders.tool_calls import CallHolder, call_schema, with_calls
+from paddock.responders.tool_calls import CALL_MARKS, CallHolder, call_schema, with_calls
 from paddock.submission.request import GenerationParams
 from paddock.submission.schema import FieldError
 
 T = TypeVar("T")
 # The engines that can hold a reply to a JSON schema.
-_CONSTRAINING = ("vllm", "llamacpp")
+_CONSTRAINING = ("vllm", "llamacpp", "transformers")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class _Asking:
     sampling: Sampling
     # Those that the model has been told of.
     tools: list[Json]
+    marks: ThinkingMarks
 
     @property
     def outline(self) -> Completion:
@@ -121,13 +123,16 @@ class HostedResponder:
             # Half a JSON document is of no use.
             room = {"max_output_tokens": self.params.context_tokens}
             overrides = replace(overrides, params={**overrides.params, **room})
-        sampling = replace(
-            self.sampling(overrides, len(prompt.ids), is_data=is_data), schema=schema
-        )
+        sampling = self.sampling(overrides, len(prompt.ids), is_data=is_data)
+        sampling = replace(sampling, schema=schema, top_logprobs=overrides.top_logprobs)
+        marks, special = self.formatter.thinking, self.formatter.tokenizer.special_tokens
+        if tools and (shown := [token for token in CALL_MARKS if token in special]):
+            stops = replace(sampling.stops, shown_tokens=(*sampling.stops.shown_tokens, *shown))
+            sampling = replace(sampling, stops=stops)
+            marks = replace(marks, dropped_tokens=tuple(t for t in special if t not in shown))
         # A schema leaves no room to think.
-        return _Asking(
-            prompt if schema is None else replace(prompt, awaited_marks=()), sampling, tools
-        )
+        prompt = prompt if schema is None else replace(prompt, awaited_marks=())
+        return _Asking(prompt, sampling, tools, marks)
 
     @contextlib.contextmanager
     def _failing_as(self, part: str, but: type[Exception] = ReplyError) -> Iterator[None]:
@@ -150,7 +155,10 @@ class HostedResponder:
             completion = await self._call(
                 partial(client.complete, prompt=prompt.ids, sampling=sent)
             )
-            readers = [self._reader(prompt, stop_words) for _ in completion.replies]
+            readers = [
+                AnswerReader(asking.marks, prompt.awaited_marks, stop_words)
+                for _ in completion.replies
+            ]
             replies = [
                 reader.read(reply, is_last=True)
                 for reader, reply in zip(readers, completion.replies, strict=True)
@@ -181,13 +189,17 @@ class HostedResponder:
         # Before the first piece, so that a wake that fails can still be a 503.
         await self.router.wake(*self._service)
         yield asking.outline
-        if asking.sampling.replies > 1:
+        if asking.sampling.replies > 1 or overrides.top_logprobs is not None:
             # No reply is known to be the best before all are whole.
             answer = await self.answer(client, conversation, overrides)
             yield replace(answer, replies=answer.replies[:1])
             return
         for sent, stop_words in _attempts(prompt, replace(asking.sampling, n=1, logprobs=False)):
-            reader, tokens, reason = self._reader(prompt, stop_words), 0, None
+            reader, tokens, reason = (
+                AnswerReader(asking.marks, prompt.awaited_marks, stop_words),
+                0,
+                None,
+            )
             async with self._pieces(client, prompt, sent) as pieces:
                 async for piece in pieces:
                     tokens = piece.tokens or tokens
@@ -225,9 +237,6 @@ class HostedResponder:
             return None
         end = starts[count] if count < len(starts) else len(text)
         return TextScore(logprobs[unscored:], len(text[starts[1] : end].encode()))
-
-    def _reader(self, prompt: Prompt, stop_words: list[str]) -> AnswerReader:
-        return AnswerReader(self.formatter.thinking, prompt.awaited_marks, stop_words)
 
 
 def _attempts(prompt: Prompt, sampling: Sampling) -> list[tuple[Sampling, list[str]]]:

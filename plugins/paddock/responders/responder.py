@@ -25,6 +25,8 @@ class Overrides:
     schema: Mapping[str, Any] | None = None
     # The caller's `response_format` as it was sent, for a provider.
     response_format: Mapping[str, Any] | None = None
+    # Give each token's log-probability, and those of so many of the likeliest.
+    top_logprobs: int | None = None
     # A member that a blend must not answer through.
     without: str | None = None
 

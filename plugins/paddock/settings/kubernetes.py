@@ -35,6 +35,9 @@ class KubernetesSettings(CoreSettings):
         "InferenceService. Running models keep the kind that they have.",
     )
     gpu_resource: str = Field("nvidia.com/gpu", description="What nodes call a GPU.")
+    node_check: bool = Field(
+        True, description="Size pods for the nodes that exist, and refuse what fits on none."
+    )
     replicas: int = Field(1, gt=0, description="Replicas of a service that is awake.")
     service_patch: AbsolutePath | None = Field(
         None, description="A YAML or JSON file that is laid over every service."
@@ -59,11 +62,15 @@ class KubernetesSettings(CoreSettings):
         "It runs prepare pods and the `transformers` engine.",
     )
     prepare_gpus: int = Field(
-        1, ge=0, description="GPUs of a prepare pod that quantizes. One that only copies gets none."
+        1,
+        ge=0,
+        description="GPUs of a prepare pod that calibrates, or runs a custom engine's command.",
     )
-    prepare_cpu: str = Field("4", pattern=_QUANTITY, description="A prepare pod's CPU request.")
+    prepare_cpu: str = Field("2", pattern=_QUANTITY, description="A prepare pod's CPU request.")
     prepare_memory: str = Field(
-        "16Gi", pattern=_QUANTITY, description="A prepare pod's memory request and limit."
+        "4Gi",
+        pattern=_QUANTITY,
+        description="A prepare pod's least memory. One that loads a model gets what that takes.",
     )
     prepare_node_selector: Annotated[dict[str, str], NoDecode, BeforeValidator(_from_pairs)] = (
         Field({}, description="The labels of a prepare pod's node, as `label=value,label=value`.")

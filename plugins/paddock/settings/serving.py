@@ -54,9 +54,12 @@ class ServingSettings(CoreSettings):
     )
     max_gpus_per_model: int = Field(8, gt=0, description="The most GPUs that one model may get.")
     gpu_memory: float = Field(
-        80, gt=0, description="GiB of memory on one GPU. It decides how many GPUs a model gets."
+        80,
+        gt=0,
+        description="GiB of memory on one GPU, which decides how many a model gets. "
+        "Where nodes' labels tell of a smaller GPU, that counts.",
     )
-    vllm_image: str = Field("vllm/vllm-openai:v0.35.0", description="The `vllm` engine's image.")
+    vllm_image: str = Field("vllm/vllm-openai:v0.32.0", description="The `vllm` engine's image.")
     vllm_streaming: bool = Field(
         False,
         description="Have vLLM read the weights straight from S3 with its Run:ai loader, "

@@ -1,4 +1,4 @@
-"""How large an artifact will be, and how much memory its calibration takes."""
+"""How large an artifact will be, and how much memory it takes to make."""
 
 from paddock.store.manifest import Recipe
 from paddock.weights.checkpoint.read import Checkpoint
@@ -28,6 +28,13 @@ def artifact_bytes(checkpoint: Checkpoint, recipe: Recipe) -> int:
             size -= tensor.size - int(tensor.elements * bits) // 8 - tensor.size // max(group, 1)
         size -= pair[0].size if (pair := weights.tied_pair(checkpoint.config)) else 0
     return size + sum(file.size for _, file in checkpoint.companions.values())
+
+
+def working_memory(checkpoint: Checkpoint, *, is_whole: bool) -> int:
+    """The largest tensor and a copy of it in 32 bits, and with `is_whole` all of the model."""
+    weights = checkpoint.weights
+    largest = max((tensor.elements for tensor in weights.tensors.values()), default=0)
+    return _PROGRAM_BYTES + 8 * largest + is_whole * sum(file.size for file in weights.files)
 
 
 def calibration_memory(checkpoint: Checkpoint, recipe: Recipe, tokens: int, has_gpu: bool) -> int:

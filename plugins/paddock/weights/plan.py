@@ -11,7 +11,8 @@ from paddock.store.manifest import Recipe
 from paddock.weights.checkpoint.judge import judge
 from paddock.weights.checkpoint.read import Checkpoint, read_checkpoint, read_gguf_checkpoint
 from paddock.weights.choose import calibrated, check_mode, choose_recipe
-from paddock.weights.estimate import artifact_bytes, calibration_memory
+from paddock.weights.estimate import artifact_bytes, calibration_memory, working_memory
+from paddock.weights.formats import is_custom
 from paddock.weights.key import artifact_key
 from paddock.weights.quantize.selection import ragged_attention
 from paddock.weights.schemes import get_scheme
@@ -63,9 +64,11 @@ class WeightsPlan:
         return copies * size + self.estimated_bytes if copies else 0
 
     def memory_bytes(self, *, has_gpu: bool) -> int:
-        """About how much memory calibration takes, or 0 if there is none."""
+        """About how much memory the work takes, or 0 if it streams."""
         if not self.recipe.calibration:
-            return 0
+            is_whole = needs_loading(self.checkpoint) or self.recipe.quantizer == "llmcompressor"
+            is_whole |= is_custom(self.recipe.weight_format)
+            return working_memory(self.checkpoint, is_whole=is_whole) if self.scratch_bytes else 0
         from paddock.weights.calibration.samples import estimate_tokens
 
         tokens = estimate_tokens(self.conversations)

@@ -17,7 +17,11 @@ from paddock.submission.names import MAX_SERVICE_NAME_LENGTH
 Rights = dict[tuple[str, str, str], tuple[str, ...]]
 _MANAGE = ("create", "delete", "get", "list")
 _SCALE = (*_MANAGE, "patch")
-RIGHTS: Rights = {("", "pods", ""): _MANAGE, ("", "pods", "log"): ("get",)}
+RIGHTS: Rights = {
+    ("", "pods", ""): _MANAGE,
+    ("", "pods", "log"): ("get",),
+    ("policy", "poddisruptionbudgets", ""): ("create",),
+}
 MODE_RIGHTS: dict[str, Rights] = {
     "kserve": {("serving.kserve.io", "inferenceservices", ""): _SCALE},
     "deployment": {("apps", "deployments", ""): _SCALE, ("", "services", ""): _MANAGE[:3]},

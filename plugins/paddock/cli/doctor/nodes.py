@@ -1,76 +1,44 @@
 """Checks of whether Paddock's pods can run on the cluster's nodes."""
 
 from paddock.cli.doctor.findings import CautionError
+from paddock.cli.doctor.services import sample_service
 from paddock.engines.registry import get_engine
 from paddock.errors import PaddockError
 from paddock.installation import Installation
+from paddock.lifecycle.submit.templating import require_room
 from paddock.platforms.kubernetes.cluster import CLAIMS, Json, MissingRightError
-from paddock.platforms.kubernetes.containers import gpu_toleration
-from paddock.platforms.kubernetes.patches import merge, pod_part, read_patch
+from paddock.platforms.kubernetes.nodes import Nodes, obstacle
+from paddock.platforms.kubernetes.patches import read_patch
 from paddock.platforms.kubernetes.prepare_pod import Upload, prepare_pod
 from paddock.settings import Settings
-
-# NVIDIA's GPU feature discovery writes it, in MiB.
-_MEMORY_LABEL = "nvidia.com/gpu.memory"
 
 
 def sample_prepare_pod(settings: Settings) -> Json:
     spec = get_engine(settings.default_engine, settings).prepare_spec()
-    upload = Upload("paddock-doctor", "doctor", 1, spec, [], quantizes=True)
+    upload = Upload("paddock-doctor", "doctor", 1, spec, [], wants_gpu=True)
     return prepare_pod(upload, settings, read_patch(settings.prepare_patch))
 
 
-def _model_placement(settings: Settings) -> Json:
-    own = {"tolerations": [gpu_toleration(settings)]}
-    return dict(merge(own, pod_part(read_patch(settings.service_patch))))
-
-
-def _tolerates(toleration: Json, taint: Json) -> bool:
-    if toleration.get("operator") == "Exists":
-        matches = toleration.get("key") in (None, "", taint["key"])
-    else:
-        matches = all(toleration.get(part, "") == taint.get(part, "") for part in ("key", "value"))
-    return matches and toleration.get("effect") in (None, "", taint["effect"])
-
-
-def _obstacle(node: Json, pod_spec: Json) -> str | None:
-    for taint in node["spec"].get("taints", ()):
-        is_tolerated = any(_tolerates(each, taint) for each in pod_spec.get("tolerations", ()))
-        if taint["effect"] != "PreferNoSchedule" and not is_tolerated:
-            return f"has the taint {taint['key']}"
-    for label, value in pod_spec.get("nodeSelector", {}).items():
-        if node["metadata"].get("labels", {}).get(label) != value:
-            return f"lacks the label {label}={value}"
-    return None
-
-
-def _count(node: Json, settings: Settings) -> int:
-    number = str(node["status"].get("allocatable", {}).get(settings.gpu_resource, ""))
-    return int(number) if number.isdecimal() else 0
-
-
-def _gpu_nodes(installation: Installation) -> list[Json]:
+def _nodes(installation: Installation) -> Nodes:
     try:
-        nodes = installation.cluster.items("/api/v1/nodes")
+        return Nodes(installation.cluster.nodes(), installation.settings)
     except PaddockError as error:
         raise CautionError(f"GPUs cannot be counted. {error.message}", error.hint) from None
-    nodes = [node for node in nodes if not node["spec"].get("unschedulable")]
-    return [node for node in nodes if _count(node, installation.settings)]
 
 
-def _usable(nodes: list[Json], pod_spec: Json, pod: str, setting: str) -> list[Json]:
-    if usable := [node for node in nodes if not _obstacle(node, pod_spec)]:
+def _usable(nodes: Nodes, pod_spec: Json, pod: str, setting: str) -> list[Json]:
+    if usable := nodes.open_to(pod_spec, needs_gpu=True):
         return usable
-    cause = f"{nodes[0]['metadata']['name']} {_obstacle(nodes[0], pod_spec)}"
+    first = next(filter(nodes.gpu_count, nodes.items))
     raise CautionError(
-        f"No GPU node would take {pod}: {cause}.",
+        f"No GPU node would take {pod}: {first['metadata']['name']} {obstacle(first, pod_spec)}.",
         f"Change its tolerations or its node selector with {setting}.",
     )
 
 
 def check_gpus(installation: Installation) -> str:
-    settings = installation.settings
-    if not (nodes := _gpu_nodes(installation)):
+    settings, nodes = installation.settings, _nodes(installation)
+    if not any(map(nodes.gpu_count, nodes.items)):
         raise CautionError(
             f"No node offers {settings.gpu_resource}.",
             "Add a GPU node and its device plugin, unless an autoscaler adds them on demand.",
@@ -78,17 +46,14 @@ def check_gpus(installation: Installation) -> str:
     if settings.prepare_gpus:
         pod_spec = sample_prepare_pod(settings)["spec"]
         _usable(nodes, pod_spec, "a prepare pod", "the PADDOCK_PREPARE_* settings")
-    nodes = _usable(nodes, _model_placement(settings), "a model's pod", "PADDOCK_SERVICE_PATCH")
-    labels = [node["metadata"].get("labels", {}).get(_MEMORY_LABEL, "") for node in nodes]
-    smallest = min((int(text) / 1024 for text in labels if text.isdecimal()), default=None)
-    # Cards report a little less than their nominal size.
-    if smallest and smallest < 0.9 * settings.gpu_memory:
-        raise CautionError(
-            f"Some GPUs have {smallest:.0f} GiB, and models are sized for {settings.gpu_memory:g}.",
-            "Lower PADDOCK_GPU_MEMORY, or select larger nodes with PADDOCK_SERVICE_PATCH.",
-        )
-    counts = [_count(node, settings) for node in nodes]
-    return f"Nodes offer {sum(counts)} in all, and at most {max(counts)} to one model."
+        nodes.require_room(pod_spec, "A prepare pod", "PADDOCK_PREPARE_PATCH")
+    usable = _usable(nodes, nodes.model_placement, "a model's pod", "PADDOCK_SERVICE_PATCH")
+    require_room(nodes, sample_service(settings, "s3://any/artifact"))
+    counts, memory = list(map(nodes.gpu_count, usable)), nodes.sizing_settings().gpu_memory
+    return (
+        f"Nodes offer {sum(counts)} in all, and at most {max(counts)} to one model. "
+        f"Models are sized for {memory:.3g} GiB on each."
+    )
 
 
 def check_cache(installation: Installation) -> str:
@@ -102,11 +67,10 @@ def check_cache(installation: Installation) -> str:
             f"There is no volume claim {name}.", "Make it, or unset PADDOCK_MODEL_CACHE_CLAIM."
         )
     if "ReadWriteMany" not in claim["spec"]["accessModes"]:
-        placement = _model_placement(installation.settings)
-        nodes = [node for node in _gpu_nodes(installation) if not _obstacle(node, placement)]
-        if len(nodes) > 1:
+        nodes = _nodes(installation)
+        if (count := len(nodes.open_to(nodes.model_placement, needs_gpu=True))) > 1:
             raise CautionError(
-                f"One node at a time can mount {name}, and models may run on {len(nodes)}.",
+                f"One node at a time can mount {name}, and models may run on {count}.",
                 "Use a ReadWriteMany claim, or no model cache.",
             )
     return f"The claim {name} is {claim['status'].get('phase', 'Pending').lower()}."

@@ -3,14 +3,18 @@
 import hashlib
 import json
 import logging
+from typing import Any
 
 from paddock.engines.registry import get_engine
 from paddock.engines.sizing import ModelSize, replicas
 from paddock.engines.spec import Engine, Workload
+from paddock.engines.vllm_limits import check_runs_without_bfloat16
 from paddock.installation import Installation
 from paddock.ledger.runs import Run
 from paddock.ledger.state import Json, Submission
-from paddock.platforms.kubernetes.patches import read_patch
+from paddock.platforms.kubernetes.model_pod import pod_spec
+from paddock.platforms.kubernetes.nodes import Nodes
+from paddock.platforms.kubernetes.patches import merge, pod_part, read_patch
 from paddock.platforms.service import Service
 from paddock.settings import Settings
 from paddock.submission import names
@@ -19,9 +23,12 @@ from paddock.submission.request import Request
 logger = logging.getLogger(__name__)
 
 
-def count_gpus(request: Request, checkpoint: Json, weight_bytes: int, settings: Settings) -> int:
-    engine = get_engine(request.engine or settings.default_engine, settings)
-    return engine.count_gpus(ModelSize.of(request, checkpoint, weight_bytes), request.gpus)
+def require_room(nodes: Nodes, service: Service) -> None:
+    """Refuse a service whose pod no node could ever take."""
+    if nodes.items:
+        patch = pod_part(read_patch(nodes.settings.service_patch))
+        pod = merge(pod_spec(service, nodes.settings), patch)
+        nodes.require_room(pod, "The model's pod", "PADDOCK_SERVICE_PATCH")
 
 
 def _fingerprint(engine: Engine, artifact_uri: str, settings: Settings) -> str:
@@ -72,18 +79,34 @@ def describe_service(
     )
 
 
-def service_for(installation: Installation, submission: Submission, uri: str, size: int) -> Service:
-    request, settings = submission.request, installation.settings
-    return describe_service(
+def fit_service(
+    request: Request, checkpoint: Json, uri: str, size: int, nodes: Nodes, **identity: Any
+) -> Service:
+    """Size it for these nodes. Raises if it could never run on them."""
+    settings = nodes.sizing_settings()
+    engine = get_engine(str(request.engine), settings)
+    gpus = engine.count_gpus(ModelSize.of(request, checkpoint, size), request.gpus)
+    if request.engine == "vllm" and not all(each.has_bfloat16 for each in nodes.model_gpus()):
+        check_runs_without_bfloat16(checkpoint.get("architecture"))
+    service = describe_service(
         request,
-        submission.id,
-        installation=installation.ledger.installation,
-        attempt=submission.attempt,
         artifact_uri=uri,
-        gpus=count_gpus(request, submission.checkpoint or {}, size, settings),
+        gpus=gpus,
         settings=settings,
         artifact_bytes=size,
-        checkpoint=submission.checkpoint,
+        checkpoint=checkpoint,
+        **identity,
+    )
+    require_room(nodes, service)
+    return service
+
+
+def service_for(installation: Installation, submission: Submission, uri: str, size: int) -> Service:
+    return fit_service(
+        *(submission.request, submission.checkpoint or {}, uri, size, installation.nodes()),
+        submission_id=submission.id,
+        installation=installation.ledger.installation,
+        attempt=submission.attempt,
     )
 
 

@@ -96,11 +96,12 @@ class Uploader:
             attempt=self._run.attempt,
             spec=spec,
             arguments=[*plan.prepare_arguments(job.uri), f"--installation={ours}"],
-            quantizes=plan.recipe.quantizer is not None or spec.step is not None,
+            wants_gpu=plan.recipe.calibration is not None or spec.step is not None,
             plan=plan,
         )
         manifest = prepare_pod.prepare_pod(upload, settings, read_patch(settings.prepare_patch))
-        name = manifest["metadata"]["name"]
+        name, nodes = manifest["metadata"]["name"], self._installation.nodes()
+        nodes.require_room(manifest["spec"], "The prepare pod", "PADDOCK_PREPARE_PATCH")
         remove_uploader(self._cluster, submission.service_name, ours, self._run.attempt - 1)
         if self._cluster.get(PODS, name):
             raise ConflictError(

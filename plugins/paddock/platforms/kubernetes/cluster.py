@@ -30,6 +30,7 @@ CONFIG_MAPS = Kind("/api/v1", "configmaps")
 EVENTS = Kind("/api/v1", "events")
 SERVICES = Kind("/api/v1", "services")
 DEPLOYMENTS = Kind("/apis/apps/v1", "deployments")
+DISRUPTION_BUDGETS = Kind("/apis/policy/v1", "poddisruptionbudgets")
 INFERENCE_SERVICES = Kind("/apis/serving.kserve.io/v1beta1", "inferenceservices")
 
 
@@ -165,6 +166,10 @@ class Cluster:
             found += page["items"]
             if not (token := page["metadata"].get("continue")):
                 return found
+
+    def nodes(self) -> list[Json]:
+        """Those that take new pods."""
+        return [n for n in self.items("/api/v1/nodes") if not n["spec"].get("unschedulable")]
 
     def create(self, kind: Kind, manifest: Json) -> Json:
         return self.call("POST", self.path(kind), manifest, fieldValidation="Strict")

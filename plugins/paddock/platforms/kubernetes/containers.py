@@ -10,6 +10,11 @@ from paddock.settings import Settings
 RESULT_OPTION = "--result-file=/dev/termination-log"
 # Paddock's pods never talk to Kubernetes. And a Service named `vllm` would set VLLM_PORT to a URL.
 ISOLATED = {"automountServiceAccountToken": False, "enableServiceLinks": False}
+# An autoscaler that packs nodes would throw away minutes of work. An idle model leaves by sleeping.
+UNDISTURBED = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 # The chart makes it.
 PREPARE_SECRET = "paddock-prepare"
 # EKS gives a service account's role to every container that this annotation does not name.

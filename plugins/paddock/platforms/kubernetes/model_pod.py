@@ -9,6 +9,7 @@ from paddock.platforms.kubernetes.cluster import Json
 from paddock.platforms.kubernetes.containers import (
     ISOLATED,
     RESULT_OPTION,
+    UNDISTURBED,
     WITHOUT_ROLE,
     confined,
     from_secret,
@@ -47,7 +48,7 @@ def metadata(service: Service, settings: Settings) -> Json:
         "name": service.name,
         "namespace": settings.namespace,
         "labels": labels(service.installation, service.name, service.attempt, MODEL),
-        "annotations": {"paddock/submission": service.submission_id, **keyless},
+        "annotations": {"paddock/submission": service.submission_id, **UNDISTURBED, **keyless},
     }
 
 
@@ -63,6 +64,21 @@ def update_strategy(service: Service) -> Json:
     return {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
 
 
+def disruption_budget(owner: Json) -> Json:
+    """Lets a drain take one replica at a time. It goes with the Deployment or InferenceService."""
+    meta = owner["metadata"]
+    own = {key: value for key, value in meta["labels"].items() if key.startswith("paddock/")}
+    reference = {key: (owner | meta)[key] for key in ("apiVersion", "kind", "name", "uid")}
+    return {
+        "metadata": {"name": f"{meta['name']}-{meta['uid'][:8]}", "ownerReferences": [reference]},
+        "spec": {
+            "selector": {"matchLabels": own},
+            "maxUnavailable": 1,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        },
+    }
+
+
 def _startup_probe(check: Json, settings: Settings) -> Json:
     failures = math.ceil(settings.ready_timeout / _PROBE_SECONDS)
     return check | {"periodSeconds": _PROBE_SECONDS, "failureThreshold": failures}
@@ -75,7 +91,12 @@ def _server(service: Service, settings: Settings) -> Json:
     devices = {settings.gpu_resource: str(service.gpus)} if service.gpus else {}
     is_on_node = not (spec.streams_weights or settings.model_cache_claim)
     disk = math.ceil((_SPARE_DISK + is_on_node * service.artifact_bytes) / 2**30)
-    requests = {"cpu": str(2 * share), "memory": f"{12 * share}Gi"}
+    # In GiB: a process in front, one for each GPU, and any weights that pass through the host.
+    weights = (
+        8 * share if spec.streams_weights else 0 if service.gpus else service.artifact_bytes / 2**30
+    )
+    memory = math.ceil(3 + 4 * share + weights)
+    requests = {"cpu": str(2 * share), "memory": f"{memory}Gi"}
     health = {"httpGet": {"path": spec.health_path, "port": PORT}, "timeoutSeconds": 5}
     environment = {"HF_HUB_OFFLINE": "1"} | spec.environment
     return {
@@ -90,7 +111,11 @@ def _server(service: Service, settings: Settings) -> Json:
         # KServe fills what is left out with 1 CPU and 2Gi.
         "resources": {
             "requests": {**requests, "ephemeral-storage": f"{disk}Gi", **devices},
-            "limits": {"cpu": str(8 * share), "memory": f"{32 * share}Gi", **devices},
+            "limits": {
+                "cpu": str(8 * share),
+                "memory": f"{max(32 * share, 2 * memory)}Gi",
+                **devices,
+            },
         },
         "startupProbe": _startup_probe(health, settings),
         "readinessProbe": health | {"periodSeconds": _PROBE_SECONDS, "failureThreshold": 10},

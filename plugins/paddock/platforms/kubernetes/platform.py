@@ -16,8 +16,10 @@ from paddock.platforms.kubernetes.cache_cleaner import cleaner_pod, run_cleaner
 from paddock.platforms.kubernetes.cluster import (
     CLAIMS,
     CONFIG_MAPS,
+    DISRUPTION_BUDGETS,
     PODS,
     AbsentError,
+    ChangedError,
     Cluster,
     Json,
     Kind,
@@ -36,7 +38,7 @@ from paddock.platforms.kubernetes.diagnosis import (
 )
 from paddock.platforms.kubernetes.kserve import KServeMode
 from paddock.platforms.kubernetes.logs import last_lines
-from paddock.platforms.kubernetes.model_pod import PORT
+from paddock.platforms.kubernetes.model_pod import PORT, disruption_budget
 from paddock.platforms.kubernetes.patches import merge, pod_part, read_patch
 from paddock.platforms.service import Listed, Observation, Service
 from paddock.settings import Settings
@@ -138,7 +140,10 @@ class KubernetesPlatform:
             self._delete_service(service.name, service.installation, service.attempt - 1)
         if service.spec.max_adapter_rank:
             AdapterList(cluster, service).ensure()
-        mode.expose(cluster, found or cluster.create(mode.kind, manifest))
+        mode.expose(cluster, found := found or cluster.create(mode.kind, manifest))
+        if service.replicas > 1:
+            with contextlib.suppress(ChangedError):
+                cluster.create(DISRUPTION_BUDGETS, disruption_budget(found))
 
     def observe(self, service: Service) -> Observation:
         try:

@@ -10,6 +10,7 @@ from paddock.platforms.kubernetes.containers import (
     ISOLATED,
     PREPARE_SECRET,
     RESULT_OPTION,
+    UNDISTURBED,
     WITHOUT_ROLE,
     confined,
     from_secret,
@@ -43,7 +44,7 @@ class Upload:
     attempt: int
     spec: PrepareSpec
     arguments: list[str]
-    quantizes: bool
+    wants_gpu: bool
     plan: WeightsPlan | None = None
 
 
@@ -52,7 +53,7 @@ def uploader_name(service_name: str) -> str:
 
 
 def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
-    gpus = settings.prepare_gpus if upload.quantizes else 0
+    gpus = settings.prepare_gpus if upload.wants_gpu else 0
     limits = {"memory": _memory(upload.plan, settings, gpus)}
     limits |= {settings.gpu_resource: str(gpus)} if gpus else {}
     tolerations = settings.prepare_tolerations
@@ -88,7 +89,7 @@ def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
                 # In a mesh, the pod would have no use for its sidecar.
                 "sidecar.istio.io/inject": "false",
             },
-            "annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
+            "annotations": dict(UNDISTURBED),
         },
         "spec": {
             "restartPolicy": "Never",
@@ -116,7 +117,7 @@ def prepare_pod(upload: Upload, settings: Settings, patch: Json) -> Json:
 
 
 def _memory(plan: WeightsPlan | None, settings: Settings, gpus: int) -> str:
-    """The setting, or more for a calibration, which holds the whole model."""
+    """The setting, or more for work that holds the whole model."""
     from kubernetes.utils import parse_quantity
 
     needed = plan.memory_bytes(has_gpu=gpus > 0) if plan else 0

@@ -77,6 +77,7 @@ class Sampling:
     seed: int | None = None
     ignore_eos: bool = False
     schema: Mapping[str, Any] | None = None
+    top_logprobs: int | None = None
 
     @property
     def replies(self) -> int:
@@ -93,6 +94,8 @@ class Reply:
     tool_calls: tuple[Json, ...] = ()
     # It reached its limit of tokens before the model had stopped thinking.
     cut_in_thinking: bool = False
+    # Of every token that it wrote, with the likeliest ones, in the form of OpenAI's chat.
+    logprobs: list[Json] | None = None
 
 
 @dataclass(frozen=True)
@@ -139,8 +142,8 @@ def completion_body(
         "stop_token_ids": sampling.stops.token_ids,
         "ignore_eos": sampling.ignore_eos,
     }
-    if sampling.logprobs:
-        body["logprobs"] = 0
+    if sampling.logprobs or sampling.top_logprobs is not None:
+        body["logprobs"] = sampling.top_logprobs or 0
     if sampling.stops.shown_tokens:
         body["skip_special_tokens"] = False
     if sampling.schema is not None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
@@ -81,6 +82,22 @@ class _Message(BaseModel):
 
 class _Logprobs(BaseModel):
     token_logprobs: list[float | None] | None = None
+    tokens: list[str] | None = None
+    top_logprobs: list[dict[str, float] | None] | None = None
+    content: list[Json] | None = None
+
+    def as_chat(self) -> list[Json] | None:
+        def entry(token: str, value: float | None) -> Json:
+            return {"token": token, "logprob": value, "bytes": list(token.encode())}
+
+        if not (self.tokens and self.token_logprobs):
+            return self.content
+        tops = self.top_logprobs or [None] * len(self.tokens)
+        return [
+            entry(token, value)
+            | {"top_logprobs": [entry(*each) for each in Counter(top).most_common()]}
+            for token, value, top in zip(self.tokens, self.token_logprobs, tops, strict=True)
+        ]
 
 
 class _Choice(BaseModel):
@@ -107,7 +124,8 @@ class _Choice(BaseModel):
         listed = self.logprobs.token_logprobs if self.logprobs else None
         values = [value for value in listed or () if value is not None]
         calls = tuple(call.model_dump() for call in said.tool_calls or ())
-        return Reply(text or "", reason, sum(values) / len(values) if values else None, calls)
+        mean, each = sum(values) / len(values) if values else None, self.logprobs
+        return Reply(text or "", reason, mean, calls, logprobs=each.as_chat() if each else None)
 
 
 class _Details(BaseModel):

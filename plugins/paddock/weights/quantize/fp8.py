@@ -7,7 +7,6 @@ computing them.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,6 @@ from numpy.typing import NDArray
 Bits = NDArray[Any]
 Floats = NDArray[np.float32]
 Codes = NDArray[np.uint8]
-Kernel = Callable[[str, Bits, Bits, Codes], None]
-"""Takes the dtype, the rows and their scales, and fills the last array."""
 
 STORAGE: dict[str, np.dtype[Any]] = {
     "BF16": np.dtype("<u2"),

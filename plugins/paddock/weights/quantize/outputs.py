@@ -9,7 +9,6 @@ from paddock.store.stream import FileJob, copy_job, literal_job
 from paddock.weights.checkpoint.architecture import Config, with_values
 from paddock.weights.checkpoint.read import Checkpoint
 from paddock.weights.checkpoint.weights import Weights
-from paddock.weights.quantize.fp8_cuda import choose_kernel
 from paddock.weights.quantize.recipe import quantization_config, recipe_yaml, to_json
 from paddock.weights.quantize.selection import select_matrices
 from paddock.weights.quantize.shard import UNEDITED, Edits, shard_job
@@ -76,7 +75,7 @@ def rewritten(
             dropped |= {pair[0].name}
         else:
             config = with_values(config, {"tie_word_embeddings": False})
-    edits = Edits(frozenset(names), dropped, choose_kernel()) if names else Edits(dropped=dropped)
+    edits = Edits(frozenset(names), dropped)
     config = {**config, "quantization_config": quantization_config(recipe, ignore)}
     return [
         literal_job(contents.CONFIG, to_json(config)),

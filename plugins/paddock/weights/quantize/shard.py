@@ -20,7 +20,6 @@ _MUST_BE_FINITE = ("weight", "bias", "scales", "weight_scale", "weight_scale_inv
 class Edits:
     quantized: frozenset[str] = frozenset()
     dropped: frozenset[str] = frozenset()
-    kernel: fp8.Kernel = fp8.quantize
 
     def apply(self, shard: Shard) -> list[Tensor]:
         """The tensors of the result. A scale follows its weights, since it is known only then."""
@@ -59,7 +58,7 @@ def shard_job(reader: Reader, shard: Shard, edits: Edits) -> FileJob:
         for piece in pieces:
             span = slice(piece.start - pieces[0].start, piece.end - pieces[0].start)
             if piece.scales is not None:
-                output += _quantize(piece, data[span], spare[span], edits.kernel, where)
+                output += _quantize(piece, data[span], spare[span], where)
             elif piece.tensor and piece.tensor.name not in edits.dropped:
                 _check_finite(piece.tensor, data[span], where)
                 output.append(data[span])
@@ -92,9 +91,7 @@ def _pack(shard: Shard, edits: Edits, limit: int) -> Iterator[list[_Piece]]:
     yield block
 
 
-def _quantize(
-    piece: _Piece, data: memoryview, spare: memoryview, kernel: fp8.Kernel, where: str
-) -> list[memoryview]:
+def _quantize(piece: _Piece, data: memoryview, spare: memoryview, where: str) -> list[memoryview]:
     tensor, all_scales = piece.tensor, piece.scales
     assert tensor
     assert all_scales is not None
@@ -105,7 +102,7 @@ def _quantize(
     first = (piece.start - tensor.start) // rows[0].nbytes
     scales = all_scales[first : first + len(rows)] = fp8.row_scales(tensor.dtype, magnitudes)
     codes = spare[: rows.size]
-    kernel(tensor.dtype, rows, scales, np.frombuffer(codes, np.uint8).reshape(rows.shape))
+    fp8.quantize(tensor.dtype, rows, scales, np.frombuffer(codes, np.uint8).reshape(rows.shape))
     # Blocks are written in order, so the other pieces' scales are in place when this view is read.
     is_last = first + len(rows) == len(all_scales)
     return [codes, all_scales.data.cast("B")] if is_last else [codes]

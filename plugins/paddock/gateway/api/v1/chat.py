@@ -24,6 +24,7 @@ from paddock.ledger.aliases import CHAMPION
 from paddock.prompts.chat import Chat
 from paddock.responders.clients.protocol import Completion, Json, Reply
 from paddock.responders.responder import Responder
+from paddock.submission.schema import FieldError
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"])
 
@@ -64,12 +65,23 @@ def _message(reply: Reply, chat: Chat) -> Json:
     return message | called if reply.tool_calls else message
 
 
+def _logprobs(reply: Reply, wanted: ChatRequest) -> Json:
+    if not wanted.logprobs:
+        return {}
+    if reply.logprobs is None:
+        raise FieldError({"logprobs": "this model's engine gives none"})
+    most = wanted.top_logprobs
+    entries = [e | {"top_logprobs": (e.get("top_logprobs") or [])[:most]} for e in reply.logprobs]
+    return {"logprobs": {"content": entries}}
+
+
 async def _complete(
     gateway: Gateway, wanted: ChatRequest, chat: Chat, model: Responder
 ) -> Response:
-    answer = await calls.answer(gateway, model, chat, wanted.overrides(wanted.schema_wanted))
+    answer = await calls.answer(gateway, model, chat, wanted.overrides())
     choices = [
         {"index": index, "message": _message(reply, chat), "finish_reason": finish_reason(reply)}
+        | _logprobs(reply, wanted)
         # At temperature 0 one reply is sampled, since all would be the same.
         for index, reply in zip(range(wanted.n), itertools.cycle(answer.replies))
     ]
@@ -77,18 +89,18 @@ async def _complete(
     return JSONResponse(body, headers=notice_headers(answer, wanted.ignored))
 
 
-async def _events(
+async def chunks(
     gateway: Gateway, wanted: ChatRequest, chat: Chat, model: Responder, headers: dict[str, str]
 ) -> AsyncGenerator[Json, None]:
     head, opening = head_of("chat.completion.chunk", model), {"role": "assistant", "content": ""}
 
-    def chunk(delta: Json, reason: str | None = None) -> Json:
+    def chunk(delta: Json, reason: str | None = None, **more: object) -> Json:
         nonlocal opening
         choice, opening = {"index": 0, "delta": opening | delta, "finish_reason": reason}, {}
-        return {**head, "choices": [choice]}
+        return {**head, "choices": [choice | more]}
 
     pieces, reply = (
-        model.stream(gateway.client, chat, wanted.overrides(wanted.schema_wanted)),
+        model.stream(gateway.client, chat, wanted.overrides()),
         Reply(""),
     )
     async with contextlib.aclosing(pieces):
@@ -97,7 +109,7 @@ async def _events(
                 headers |= notice_headers(piece, wanted.ignored)
             for reply in piece.replies:
                 if text := reply.text.lstrip() if opening and not chat.continues else reply.text:
-                    yield chunk({"content": text})
+                    yield chunk({"content": text}, **_logprobs(reply, wanted))
                 if reply.tool_calls:
                     yield chunk(
                         {"tool_calls": [{"index": n, **c} for n, c in enumerate(reply.tool_calls)]}
@@ -115,7 +127,7 @@ async def chat_completions(request: Request, gateway: Current, _: App) -> Respon
     """Answer with the best of `best_of` replies. A stream starts once that one is picked."""
     wanted, chat = await read_as(request, ChatRequest.read)
     if wanted.stream:
-        return EventStream(request, gateway, wanted, partial(_events, gateway, wanted, chat))
+        return EventStream(request, gateway, wanted, partial(chunks, gateway, wanted, chat))
     work = with_model(gateway, wanted.model, wanted.user, partial(_complete, gateway, wanted, chat))
     return await calls.while_connected(request, work)
 

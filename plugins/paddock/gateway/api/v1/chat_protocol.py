@@ -83,14 +83,14 @@ class SamplingRequest(Document):
     def wanted_tokens(self) -> int | None:
         return self.max_tokens
 
-    def overrides(self, schema: Json | None = None) -> Overrides:
+    def overrides(self) -> Overrides:
         changes = self.model_dump(include=_SAMPLING, exclude_none=True)
         if self.top_p == 0:
             # Engines refuse it, and it means the likeliest token alone.
             changes |= {"top_p": 1.0, "temperature": 0.0}
         if self.wanted_tokens:
             changes["max_output_tokens"] = self.wanted_tokens
-        return Overrides(changes, self.stop, self.seed, self.n, bool(self.ignore_eos), schema)
+        return Overrides(changes, self.stop, self.seed, self.n, bool(self.ignore_eos))
 
 
 class Function(BaseModel, extra="allow"):
@@ -133,6 +133,8 @@ class ChatRequest(SamplingRequest):
     tools: list[Tool] = Field([], max_length=128)
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
     response_format: ResponseFormat = ResponseFormat(type="text")
+    logprobs: bool = Field(False, description="With these, a stream comes in one piece.")
+    top_logprobs: int = Field(0, ge=0, le=20)
     continue_final_message: bool = Field(False, description="Go on from the assistant's text.")
 
     @model_validator(mode="after")
@@ -169,8 +171,11 @@ class ChatRequest(SamplingRequest):
         wanted = self.response_format
         return None if wanted.type == "text" else wanted.json_schema.schema_
 
-    def overrides(self, schema: Json | None = None) -> Overrides:
-        return replace(super().overrides(schema), response_format=self.response_format.as_sent)
+    def overrides(self) -> Overrides:
+        top, sent = self.top_logprobs if self.logprobs else None, self.response_format.as_sent
+        return replace(
+            super().overrides(), schema=self.schema_wanted, response_format=sent, top_logprobs=top
+        )
 
     @classmethod
     def read(cls, data: Any) -> tuple[Self, Chat]:

@@ -51,7 +51,8 @@ class EventStream(Response):
             self._has_begun = True
             pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
             await self._send({"type": "http.response.start", "status": 200, "headers": pairs})
-        body = f"data: {json.dumps(event)}\n\n".encode()
+        name = f"event: {event['type']}\n" if "type" in event else ""
+        body = f"{name}data: {json.dumps(event)}\n\n".encode()
         await self._send({"type": "http.response.body", "body": body, "more_body": True})
 
     async def _answer(self, model: Responder) -> None:

@@ -23,6 +23,7 @@ class AssistantMessage(BaseModel):
 class ChatChoice(BaseModel):
     index: int
     message: AssistantMessage = Field(description="A stream has pieces of it, under `delta`.")
+    logprobs: dict[str, list[Any]] | None = None
     finish_reason: Literal["stop", "length", "tool_calls"]
 
 
@@ -47,6 +48,14 @@ class ChatCompletion(_Answer):
 
 class TextCompletion(_Answer):
     choices: list[TextChoice]
+
+
+class ModelResponse(BaseModel):
+    id: str
+    model: str = Field(description="The id of the submission that answered.")
+    status: Literal["completed", "incomplete"]
+    output: list[dict[str, Any]] = Field(description="A `message`, and any `function_call`s.")
+    usage: dict[str, Any]
 
 
 class ModelEntry(BaseModel):
