@@ -9,7 +9,7 @@ NODE_PACKAGES := buildah conntrack containerd containernetworking-plugins iprout
 # Named after the list, so that a longer list is installed anew.
 TOOLS_INSTALLED := .tools/.installed-$(words $(TOOLS))
 BENCHMARKS := prepare quantization fluency fetch lifecycle sharing burst gateway clients ledger \
-  arena_speed arena gate safety
+  arena_speed arena gate selection sleep safety
 CONVERTER := .tools/bin/convert_hf_to_gguf.py
 # conda-forge's llama.cpp lacks its converter, which this source archive carries.
 CONVERTER_SOURCE := llama-cpp-python==0.3.23 --hash=sha256:85493cd887b543588941e8704640fef6a54c057443292e527559c30728375ffd

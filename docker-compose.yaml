@@ -11,7 +11,7 @@ x-paddock: &paddock
 
 x-airflow: &airflow
   <<: *paddock
-  image: paddock-airflow:0.2.0
+  image: paddock-airflow:0.3.0
   pull_policy: never
   environment:
     AIRFLOW__CORE__PARALLELISM: ${AIRFLOW__CORE__PARALLELISM:-8}
@@ -50,7 +50,7 @@ x-beside-the-tasks: &beside-the-tasks
 
 services:
   secrets:
-    image: paddock-airflow:0.2.0
+    image: paddock-airflow:0.3.0
     build:
       context: .
       dockerfile: containers/airflow.Dockerfile
@@ -179,7 +179,7 @@ services:
 
   gateway:
     <<: [*beside-the-tasks, *paddock]
-    image: paddock-gateway:0.2.0
+    image: paddock-gateway:0.3.0
     build:
       context: .
       dockerfile: containers/gateway.Dockerfile

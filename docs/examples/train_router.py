@@ -46,8 +46,9 @@ SFTTrainer(
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     SFTConfig(
         "runs/router",
-        max_steps=42,
-        save_steps=7,
+        max_steps=24,
+        save_steps=4,
+        lr_scheduler_type="constant",
         learning_rate=1e-3,
         per_device_train_batch_size=8,
         bf16=False,

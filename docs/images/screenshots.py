@@ -1,7 +1,8 @@
-"""Make leaderboard.png and submission.png again: `python -m docs.images.screenshots`."""
+"""Make leaderboard.png again: `python -m docs.images.screenshots [FOLDER]`."""
 
 import contextlib
 import io
+import sys
 import tempfile
 import threading
 from pathlib import Path
@@ -19,18 +20,18 @@ from tests.support.stub_engine import stub_engine
 
 @contextlib.contextmanager
 def example_gateway():
-    """Its URL, an admin's token, and the submissions' ids."""
+    """Its URL, and an admin's token."""
     with tempfile.TemporaryDirectory() as home, stub_engine() as engine:
         settings = Settings(home=home, database_url=f"sqlite:///{home}/ledger.db", engine="vllm")
         app, port = create_app(settings), free_port()
         ledger = app.state.gateway.ledger
-        ids = fill_arena(ledger, settings, Path(home, "tokenizer"), engine.url)
+        fill_arena(ledger, settings, Path(home, "tokenizer"), engine.url)
         server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_level="warning"))
         thread = threading.Thread(target=server.run)
         thread.start()
         try:
             wait_for(lambda: server.started, "the gateway")
-            yield f"http://127.0.0.1:{port}", ledger.tokens.create("admin", "admin"), ids
+            yield f"http://127.0.0.1:{port}", ledger.tokens.create("admin", "admin")
         finally:
             server.should_exit = True
             thread.join()
@@ -42,20 +43,18 @@ def save(page, name, last):
     clip = {"x": 0, "y": 0, "width": 1280, "height": box["y"] + box["height"] + 14}
     image = Image.open(io.BytesIO(page.screenshot(full_page=True, clip=clip))).convert("RGB")
     small = image.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=100, dither=Image.Dither.NONE)
-    small.save(Path(__file__).with_name(name), optimize=True)
+    small.save(Path(*sys.argv[1:] or [Path(__file__).parent], name), optimize=True)
 
 
 def main():
     screen = {"viewport": {"width": 1280, "height": 720}, "device_scale_factor": 1.5}
     with (
-        example_gateway() as (url, token, ids),
+        example_gateway() as (url, token),
         chromium() as browser,
         watched_page(browser, **screen) as page,
     ):
         sign_in(page, url, token)
         save(page, "leaderboard.png", ".under")
-        page.goto(f"{url}/submissions/{ids[0]}")
-        save(page, "submission.png", "#profile")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from pathlib import Path
 from paddock.checks.builtin_judge import ENCODER
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_REVISIONS = {SMOLLM: "main", ENCODER[0]: ENCODER[1]}
+REWARD = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_REVISIONS = {SMOLLM: "main", REWARD: "main", ENCODER[0]: ENCODER[1]}
 
 
 def download_models(**options):

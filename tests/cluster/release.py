@@ -66,6 +66,7 @@ VALUES = {
                 "containers": [
                     {
                         "name": "kserve-container",
+                        "env": [{"name": "HF_HUB_DISABLE_XET", "value": "1"}],
                         "resources": {
                             "requests": {**_LITTLE["requests"], "ephemeral-storage": "100Mi"},
                             "limits": {"memory": "4Gi", "ephemeral-storage": "300Mi"},

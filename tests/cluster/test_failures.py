@@ -13,7 +13,7 @@ from tests.support.models import write_model
 
 # By the engine in release.py that brings each about.
 CAUSES = {
-    "imageless": "never-built:0.2.0 cannot be pulled",
+    "imageless": "never-built:0.3.0 cannot be pulled",
     "greedy": "ran out of memory (OOMKilled)",
     "messy": "Evicted: Pod ephemeral local storage usage exceeds",
     "crashing": "The weights are of no use to me",

@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
 import openai
 import pytest
 
-from tests.cluster.models import SMOLLM
+from tests.cluster.models import REWARD, SMOLLM
 from tests.cluster.node import kubectl
 from tests.cluster.release import GATEWAY, items, secrets
 from tests.support.llamacpp import convertible_model
@@ -63,8 +66,24 @@ def know_paris(release, records):
     return ["Paris" in capital_of_france(release, each) for each in records]
 
 
+def sleep_and_wake(release, record):
+    """The name of the pod that a request wakes."""
+    before = capital_of_france(release, record)
+    asleep = release.gateway.post(f"/models/{record['submission_id']}/sleep").raise_for_status()
+    assert (asleep.json()["service_state"], release.model_pods(record)) == ("asleep", [])
+    assert capital_of_france(release, record) == before
+    (pod,) = release.model_pods(record)
+    started = pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"]
+    ready = ready_condition(pod)["lastTransitionTime"]
+    own = (datetime.fromisoformat(ready) - datetime.fromisoformat(started)).total_seconds()
+    woken = release.record(record["submission_id"])
+    print(f"The wake took {woken['wake_seconds']} s, and vLLM's own start {own} s")
+    assert woken["stress"] == record["stress"]
+    return pod["metadata"]["name"]
+
+
 @pytest.mark.timeout(1500)
-def test_models_share_a_pod_live_through_its_loss_and_an_upgrade_and_leave_nothing(
+def test_models_share_a_pod_live_through_its_sleep_and_an_upgrade_and_leave_nothing(
     release, tmp_path
 ):
     run_id = release.trigger(SMOLLM, **PLAIN)
@@ -101,12 +120,11 @@ def test_models_share_a_pod_live_through_its_loss_and_an_upgrade_and_leave_nothi
     print([each["stage_seconds"] for each in joiners])
     assert {each["service_name"] for each in joiners} == {record["service_name"]}
     assert ready_pods(release, record) == {pod["metadata"]["name"]}
-    assert [each["fluency"]["is_noise"] for each in joiners] == [False, False, True]
+    assert [each["fluency"]["bits_per_byte"] > 2 for each in joiners] == [False, False, True]
     assert know_paris(release, joiners) == [True, True, False]
 
     read_before = release.s3.answered
-    kubectl("delete", "pod", pod["metadata"]["name"])
-    (successor,) = wait_for(lambda: ready_pods(release, record), "the next pod", 400, 1)
+    successor = sleep_and_wake(release, record)
     assert release.s3.answered - read_before < 100_000
 
     secrets_before, gateways = secrets(), kubectl("get", "pods", "-o=name")
@@ -132,23 +150,52 @@ def test_models_share_a_pod_live_through_its_loss_and_an_upgrade_and_leave_nothi
     release.assert_nothing_is_left()
 
 
-def test_two_replicas_of_llamacpp_fetch_their_weights_once(release, tmp_path):
-    release.helm("upgrade", "--set=settings.PADDOCK_REPLICAS=2")
+def evict(pod):
+    """As a drain does. False if a disruption budget refuses it."""
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+    route = f"--raw=/api/v1/namespaces/paddock/pods/{pod}/eviction"
+    return bool(kubectl("create", route, "--filename=-", input=json.dumps(eviction), check=False))
+
+
+def test_two_replicas_of_llamacpp_fetch_once_and_lose_no_request_to_a_drain(release, tmp_path):
+    release.helm(
+        "upgrade", f"--set=settings.PADDOCK_REPLICAS=2,settings.PADDOCK_REWARD_MODELS={REWARD}"
+    )
     release.hub.add("acme/gguf", convertible_model(tmp_path / "source", release.smollm))
     read_before = release.s3.answered
-    record = release.deploy("acme/gguf", engine="llamacpp")
+    record = release.deploy("acme/gguf", engine="llamacpp", reward_model="logprob")
     wait_for(lambda: len(ready_pods(release, record)) == 2, "both replicas", 120, 1)
     assert 1 < (release.s3.answered - read_before) / record["artifact"]["bytes"] < 1.2
-    assert release.predict(record["submission_id"]).status_code == 200
+    first, second = ready_pods(release, record)
+
+    def load():
+        statuses, deadline = set(), time.monotonic() + 300
+        while (pods := release.model_pods(record)) and time.monotonic() < deadline:
+            statuses |= {release.predict(record["submission_id"]).status_code for _ in range(5)}
+            if first not in [pod["metadata"]["name"] for pod in pods]:
+                return statuses
+        return None
+
+    with ThreadPoolExecutor(2) as pool:
+        loads = [pool.submit(load) for _ in range(2)]
+        wait_for(lambda: evict(first), "the budget to count both", 30, 1)
+        assert not evict(second)
+        assert [each.result() for each in loads] == [{200}, {200}]
+    wait_for(lambda: len(ready_pods(release, record)) == 2, "its successor", 120, 1)
+    assert (release.s3.answered - read_before) / record["artifact"]["bytes"] < 1.2
     release.tear_down(record)
     release.assert_nothing_is_left()
 
 
-def test_an_uninstall_leaves_no_pod_with_a_gpu(release, tmp_path):
+def test_a_reward_model_is_a_service_and_an_uninstall_leaves_no_pod(release, tmp_path):
     """It ends the release, so it has to be the last test that uses it."""
     release.hub.add("acme/last", write_model(tmp_path / "last"))
     record = release.deploy("acme/last", engine="transformers", quantization_mode="none")
+    assert release.predict(record["submission_id"]).status_code == 200
+    services = release.gateway.get("/services").json()["services"]
+    (reward,) = [each["name"] for each in services if not each["submissions"]]
     assert ready_pods(release, record)
+    assert ready_pods(release, {"service_name": reward})
     subprocess.run(["helm", "uninstall", "paddock", "--namespace=paddock"], check=True)
     assert items("pods,deployments", "--selector=paddock/installation") == []
     assert "paddock-postgresql" in secrets()

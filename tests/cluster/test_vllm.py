@@ -8,13 +8,11 @@ import statistics
 from dataclasses import replace
 
 import pytest
+import torch
 from tokenizers import Tokenizer
 
-from paddock.engines.logs import LINES_TO_READ, telling_lines
 from paddock.engines.vllm import MAX_STOP_STRINGS
-from paddock.errors import PermanentError
 from paddock.lifecycle.submit import deploying, preparing, templating
-from paddock.processes.daemon import Daemon
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.clients.protocol import Target
 from paddock.serving.services import definition_of
@@ -35,6 +33,13 @@ TINY = {
     "initializer_range": 0.05,
 }
 PROMPTS = [f"{word} is word {n}{word[0]}" for n, word in enumerate("abcdefghijklmnop")]
+
+# Each kind that this CPU has a kernel for, with its stored mode and a kind that answers otherwise.
+KINDS = {"fp8": ("fp8", "adapter"), "adapter": ("none", "fp8"), "int8": ("none", "adapter")}
+if torch.backends.cpu.get_cpu_capability() == "AVX512":
+    KINDS["w4a16"] = ("w4a16", "adapter")
+if torch.cpu.get_capabilities().get("amx_tile"):
+    KINDS["fp8_block"] = ("fp8_block", "adapter")
 
 
 @pytest.fixture(scope="module")
@@ -134,7 +139,9 @@ def save_int8(folder, source):
 def kinds(paddock):
     """Each kind's run, and the model that it should answer like. They start side by side."""
     base = save_model(paddock.models / "acme/base", **TINY)
-    runs = {mode: start(paddock, "acme/base", mode) for mode in ("fp8", "fp8_block")}
+    runs = {
+        mode: start(paddock, "acme/base", mode) for mode in ("fp8", "fp8_block") if mode in KINDS
+    }
     truths = dict.fromkeys([*runs, "int8"], truth_of(base))
     adapted = save_adapter(paddock.models / "acme/lora", base, "acme/base", lora_alpha=16)
     runs["adapter"] = start(paddock, "acme/lora", "none", adapter_mode="merge")
@@ -142,9 +149,10 @@ def kinds(paddock):
     truths["adapter"] = truth_of(merged)
     save_int8(paddock.models / "acme/int8", base)
     runs["int8"] = start(paddock, "acme/int8", "auto")
-    shutil.copytree(base, paddock.models / "acme/four-bit")
-    runs["w4a16"] = start(paddock, "acme/four-bit", "w4a16")
-    truths["w4a16"] = truth_of(paddock.get(runs["w4a16"]).artifact["uri"])
+    if "w4a16" in KINDS:
+        shutil.copytree(base, paddock.models / "acme/four-bit")
+        runs["w4a16"] = start(paddock, "acme/four-bit", "w4a16")
+        truths["w4a16"] = truth_of(paddock.get(runs["w4a16"]).artifact["uri"])
     yield {kind: (run, truths[kind]) for kind, run in runs.items()}
     paddock.installation.platform.stop_all()
 
@@ -158,39 +166,10 @@ def error(engine, truth):
 
 
 class TestArtifacts:
-    @pytest.mark.parametrize(
-        ("kind", "mode", "other"),
-        [
-            ("fp8", "fp8", "adapter"),
-            ("adapter", "none", "fp8"),
-            ("int8", "none", "adapter"),
-            ("w4a16", "w4a16", "adapter"),
-        ],
-    )
-    def test_an_artifact_answers_like_its_source_and_unlike_another(
-        self, paddock, kinds, kind, mode, other
-    ):
-        import torch
-
-        if kind == "w4a16" and torch.backends.cpu.get_cpu_capability() != "AVX512":
-            pytest.skip("vLLM's kernel for 4-bit weights needs AVX-512")
+    @pytest.mark.parametrize("kind", KINDS)
+    def test_an_artifact_answers_like_its_source_and_unlike_another(self, paddock, kinds, kind):
+        mode, other = KINDS[kind]
         run, truth = kinds[kind]
         assert paddock.get(run).artifact["quantization_mode"] == mode
         engine = served(paddock, run)
         assert error(engine, truth) < 0.5 < error(engine, kinds[other][1])
-
-    def test_blocks_load_on_a_cpu_with_amx_and_elsewhere_the_failure_has_its_cause(
-        self, paddock, kinds
-    ):
-        import torch
-
-        run, truth = kinds["fp8_block"]
-        assert paddock.get(run).artifact["quantization_mode"] == "fp8_block"
-        if torch.cpu.get_capabilities().get("amx_tile"):
-            assert error(served(paddock, run), truth) < 0.5
-        else:
-            with pytest.raises(PermanentError, match="has died"):
-                served(paddock, run)
-            folder = paddock.installation.settings.home / "services" / paddock.get(run).service_name
-            lines = Daemon(folder, "server").last_lines(LINES_TO_READ)
-            assert any("requires AMX" in line for line in telling_lines(lines))

@@ -112,7 +112,7 @@ def test_values_become_the_settings_that_they_mean(monkeypatch):
     assert {f"PADDOCK_{name.upper()}" for name in settings.model_fields_set} >= set(given)
     assert (settings.serving, settings.model_cache_size) == ("deployment", 200 * 2**30)
     assert (settings.max_gpus, settings.prepare_tolerations) == (2_000_000, [{"key": "spot"}])
-    assert settings.fetch_image == "example.com/team/paddock-gateway:0.2.0"
+    assert settings.fetch_image == "example.com/team/paddock-gateway:0.3.0"
     assert settings.url == "https://paddock.example.com"
     patch = objects["ConfigMap/paddock-files"]["data"][settings.service_patch.name]
     assert json.loads(patch) == EVERYTHING["servicePatch"]

@@ -128,6 +128,24 @@ def test_bad_conf_is_refused_and_the_record_says_why(stack):
     assert token not in stack.run("list", "--run", leaky, "--json").stdout
 
 
+def evaluate_through_airflow_and_kill_its_task(stack, name):
+    rows = [{"question": f"Row {n}", "assert": [{"type": "not-is-json"}]} for n in range(1500)]
+    stack.run("sets", "add", "rows", stack.write("rows.json", rows))
+    run_id = stack.airflow.trigger("paddock_evaluation", {"submission_ids": [name], "set": "rows"})
+
+    def begun():
+        found = stack.gateway.get("/evaluations").json()["evaluations"]
+        return next((each for each in found if each["progress"]), None)
+
+    found = wait_for(begun, "the first replies", 120, 0.1)
+    assert found["status"] == "pending"
+    psutil.Process(stack.tasks(run_id, "paddock_evaluation")["evaluate"]["pid"]).kill()
+    assert stack.finish(run_id, "paddock_evaluation") == "success"
+    assert stack.tasks(run_id, "paddock_evaluation")["evaluate"]["try_number"] == 2
+    found = stack.gateway.get(f"/evaluations/{found['evaluation_id']}").json()
+    assert (found["status"], found["results"][0]["rows"]) == ("done", 1500)
+
+
 def test_the_command_line_manages_a_model_across_a_restart(stack):
     write_model(stack.models / "acme/tiny")
     request = {"model_repo": "acme/tiny", "generation_params": SMALL, "formatter": "chatml"}
@@ -141,8 +159,10 @@ def test_the_command_line_manages_a_model_across_a_restart(stack):
     assert stack.processes() == []
     assert not stack.json("status")["running"]
     stack.up()
-    assert stack.json("status")["models"][name] == "ready"
+    assert (stack.json("status")["models"][name], stack.servers(record)) == ("asleep", [])
     assert stack.predict(name).status_code == 200
+    assert stack.json("status")["models"][name] == "ready"
+    evaluate_through_airflow_and_kill_its_task(stack, name)
 
     assert stack.json("deactivate", name)["status"] == "inactive"
     assert stack.servers(record) == []

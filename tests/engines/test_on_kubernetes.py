@@ -72,7 +72,7 @@ def test_a_declared_engine_prepares_in_its_own_image_and_store(cluster, monkeypa
     assert seen["notes"] == [f"acme/tiny@{model.revision}", "$(HF_ENDPOINT)"]
     assert (seen["environment"]["PROFILE"], seen["environment"]["PATCHED"]) == ("s0", "yes")
     fetcher, maker = cluster.node.started[0].spec["initContainers"]
-    assert (fetcher["image"], maker["image"]) == ("paddock-prepare:0.2.0", "maker")
+    assert (fetcher["image"], maker["image"]) == ("paddock-prepare:0.3.0", "maker")
     assert maker["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert sum("prepare] packing acme/tiny" in line for line in cluster.shown) == 1
     retiring.tear_down(cluster.installation, model.id, "a test")

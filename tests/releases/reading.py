@@ -32,6 +32,7 @@ def contents(ledger):
         "wins": {name: rating.num_wins for name, rating in standings.ratings.items()},
         "sources": standings.sources,
         "artifacts": [artifact.uri for artifact in ledger.artifacts.all()],
+        "sets": {each.name: each.rows for each in ledger.sets.latest()},
         "tokens": [vars(caller) for caller in ledger.tokens.all()],
         "sweep": SweepPlan.model_validate(ledger.sweeps.get("sweep")).model_dump(mode="json"),
     }

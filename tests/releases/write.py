@@ -16,15 +16,18 @@ from paddock.ledger.tokens import Caller
 from paddock.lifecycle.submit import deploying, preparing, registering, templating
 from paddock.lifecycle.sweep.steps import plan_sweep
 from paddock.lifecycle.teardown import retiring
+from paddock.prompts.conversation import Conversation
+from paddock.prompts.evaluation_set import Example
 from paddock.settings import Settings
 from paddock.store.manifest import MANIFEST
 from tests.releases.reading import contents
 from tests.support.hub import Hub
 from tests.support.models import write_model
+from tests.support.stack import HELLO
 
 
 def fill(installation):
-    """One submission in each status, with votes, a sweep and a token."""
+    """One submission in each status, with votes, a set, a sweep and a token."""
     ledger, runs = installation.ledger, []
     for number, formatter in enumerate(["auto", {"bot_template": "{message}\n"}, *["plain"] * 3]):
         conf = {"model_repo": "acme/tiny", "model_name": "Café", "formatter": formatter}
@@ -44,6 +47,9 @@ def fill(installation):
     ledger.submissions.deactivate(second.id, "deactivation by developer")
     retiring.roll_back(installation, runs[2], "The run was cancelled.")
     retiring.tear_down(installation, runs[3].submission_id, "teardown by developer")
+    ledger.sets.add(
+        "mine", "developer", [Example(conversation=Conversation.parse(HELLO), expected="Hi")]
+    )
     plan_sweep(installation, "sweep", lambda _: "alive", dry_run=False)
     ledger.tokens.create("developer", "developer")
     return Path(first.artifact["uri"])

@@ -20,7 +20,7 @@ class EngineSettings(CoreSettings):
         "The `llamacpp` engine needs it on Kubernetes.",
     )
     llamacpp_prepare_image: str = Field(
-        "paddock-llamacpp:0.2.0",
+        "paddock-llamacpp:0.3.0",
         description="The image built from `containers/llamacpp.Dockerfile`. "
         "It runs the `llamacpp` engine's prepare pods.",
     )

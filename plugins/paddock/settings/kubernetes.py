@@ -52,12 +52,12 @@ class KubernetesSettings(CoreSettings):
         description="How much of that volume to fill, such as `500GiB`. Unset, it is all of it.",
     )
     fetch_image: str = Field(
-        "paddock-gateway:0.2.0",
+        "paddock-gateway:0.3.0",
         description="Any of Paddock's images, which fetches the weights into a model's pod. "
         "The gateway's is the smallest.",
     )
     prepare_image: str = Field(
-        "paddock-prepare:0.2.0",
+        "paddock-prepare:0.3.0",
         description="The image built from `containers/prepare.Dockerfile`. "
         "It runs prepare pods and the `transformers` engine.",
     )

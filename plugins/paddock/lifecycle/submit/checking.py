@@ -28,6 +28,8 @@ logger = logging.getLogger(__name__)
 
 # Of a model that thinks through every short reply, this many are asked for at its own length.
 _WHOLE_REPLIES = 3
+# A selection's candidate is about to answer a whole set, which is a longer test than this one.
+_CANDIDATE_REQUESTS = 4
 
 
 @dataclass
@@ -48,10 +50,11 @@ class Outcome:
 async def _stress(candidate: Candidate) -> Outcome:
     installation, run, responder = candidate.installation, candidate.run, candidate.responder
     settings = installation.settings
+    most = _CANDIDATE_REQUESTS if responder.submission.selection_id else settings.stress_requests
     async with EngineClient(settings.request_timeout) as client:
         report = await run_stress(
             partial(responder.answer, client, overrides=short_reply(responder)),
-            requests=settings.stress_requests,
+            requests=min(settings.stress_requests, most),
             concurrency=settings.stress_concurrency,
             max_input_tokens=prompt_tokens(responder),
             max_p95=settings.stress_max_p95,
