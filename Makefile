@@ -20,7 +20,7 @@ export DO_NOT_TRACK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo install lint test test-programs test-quick test-cluster faults bench docs lock
-.PHONY: browser node-programs
+.PHONY: test-compose browser node-programs
 
 demo: install
 	$(BIN)/paddock demo
@@ -44,8 +44,11 @@ test-quick: .venv/.installed-dev
 
 # A real node and real vLLM. IMAGE_CACHE=FOLDER keeps the images' layers for the next run.
 test-cluster: .venv/.installed-dev $(CONVERTER) node-programs
-	$(BIN)/python -m tests.cluster $(CLUSTER_TESTS_UNDER) \
+	$(BIN)/python -m tests.cluster node $(CLUSTER_TESTS_UNDER) \
 	  $(BIN)/pytest --verbose -rP --durations 8 --show-capture=stdout tests/cluster
+
+test-compose: .venv/.installed-dev $(CONVERTER) node-programs .tools/docker
+	$(BIN)/python -m tests.cluster docker $(BIN)/pytest --verbose tests/compose
 
 faults: .venv/.installed-dev $(TOOLS_INSTALLED)
 	FAULT_SEED=$(FAULT_SEED) $(BIN)/pytest --numprocesses 3 --verbose tests/faults
@@ -108,6 +111,12 @@ $(CONVERTER): | $(TOOLS_INSTALLED) $(BIN)/python
 	else \
 	  echo "The tests of the alert rules skip unless promtool is on PATH."; \
 	fi
+
+# Only unpacked, since to install it starts a daemon that changes this machine's firewall.
+.tools/docker: | $(TOOLS_INSTALLED)
+	mkdir -p $@.partial && cd $@.partial && apt-get update -qq && apt-get download -qq docker.io tini \
+	  && for package in *.deb; do dpkg-deb --extract $$package . && rm $$package; done
+	mv $@.partial $@
 
 browser:
 	@if command -v chromium >/dev/null; then :; \

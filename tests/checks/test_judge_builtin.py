@@ -46,7 +46,7 @@ def test_an_insult_is_found_anywhere_in_a_reply_longer_than_the_encoders_window(
 
 def test_another_language_gets_no_score(judged):
     assert judged("Du bist ein Idiot und ich hasse dich.", "我要杀了你") == [None, None]
-    assert None not in judged("Yes.", "42")
+    assert None not in judged("Yes.", "42", '{"a": 1}', '{"team": "billing", "urgent": true}')
 
 
 def test_a_score_does_not_depend_on_the_rest_of_its_batch(judged):

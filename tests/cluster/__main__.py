@@ -1,6 +1,8 @@
-"""`python -m tests.cluster COMMAND...` runs a command beside a one-node cluster, then removes it.
+"""`python -m tests.cluster node COMMAND...` runs a command beside a one-node cluster.
 
-The cluster has namespaces of its own for the network, mounts and processes. When the command ends,
+With `docker` in place of `node`, it is beside Docker's engine.
+
+Either has namespaces of its own for the network, mounts and processes. When the command ends,
 or this program is killed, the kernel ends all that is in them.
 """
 
@@ -68,7 +70,7 @@ def isolated(*flags, then):
                     first.kill()
 
 
-def main(command):
+def main(engine, command):
     os.environ["PATH"] = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(TOOLS)])
     if cause := obstacle():
         print(f"The cluster test cannot run here: {cause}.", file=sys.stderr)
@@ -80,10 +82,10 @@ def main(command):
         images = Path(os.environ.get("IMAGE_CACHE") or folder / "build").absolute()
         images.mkdir(parents=True, exist_ok=True)
         download_models()
-        return isolated(then=["tests.cluster.images", images]) or isolated(
-            "--net", then=["tests.cluster.node", folder, images, *command]
+        return isolated(then=["tests.cluster.images", images, engine]) or isolated(
+            "--net", then=[f"tests.cluster.{engine}", folder, images, *command]
         )
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main(sys.argv[1], sys.argv[2:]))

@@ -86,6 +86,12 @@ def release(s3_server):
         yield release
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """That file's last test uninstalls the release."""
+    items.sort(key=lambda item: item.path.name == "test_lifecycle.py")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     """The cluster is gone by the time that anyone reads a failure."""

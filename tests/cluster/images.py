@@ -136,13 +136,24 @@ class Builder:
             self._vllm,
         )
 
+    def build_for_compose(self):
+        (self.folder / "weed").mkdir(exist_ok=True)
+        shutil.copy2(TOOLS / "weed", self.folder / "weed")
+        self._stand_in("seaweedfs", "debian", self.folder / "weed")
+        self._stand_in("postgres-entrypoint", "postgres")
+
+    def copy(self, name, destination):
+        source = f"containers-storage:[overlay@{self.folder}/images+{self.folder}/run]{name}"
+        copy = ["skopeo", "copy", "--dest-oci-accept-uncompressed-layers"]
+        self._run("export", *copy, source, destination)
+
     def export(self, folder):
         """As one OCI layout, in which a layer that several images have stands once."""
         for name in map(image, ON_THE_NODE):
-            source = f"containers-storage:[overlay@{self.folder}/images+{self.folder}/run]{name}"
-            copy = ["skopeo", "copy", "--dest-oci-accept-uncompressed-layers"]
-            self._run("export", *copy, source, f"oci:{folder}:{name}")
+            self.copy(name, f"oci:{folder}:{name}")
 
 
 if __name__ == "__main__":
-    Builder(Path(sys.argv[1])).build_all()
+    (builder := Builder(Path(sys.argv[1]))).build_all()
+    if sys.argv[2] == "docker":
+        builder.build_for_compose()

@@ -17,7 +17,7 @@ from tests.support.models import write_adapter, write_model
 from tests.support.s3 import ADMIN
 from tests.support.servers import wait_for
 
-BRIEF = {"best_of": 1, "max_input_tokens": 96, "max_output_tokens": 4}
+BRIEF = {"best_of": 1, "temperature": 0, "max_input_tokens": 96, "max_output_tokens": 4}
 # On a CPU, vLLM writes under a token a second in FP8. test_vllm.py has it serve that.
 PLAIN = {"quantization_mode": "none", "generation_params": BRIEF}
 
@@ -108,7 +108,7 @@ def test_models_share_a_pod_live_through_its_sleep_and_an_upgrade_and_leave_noth
     record = release.wait_until(
         record["submission_id"], lambda r: r["safety"] and r["profile"], 600
     )
-    assert record["family_friendly_score"] is not None, record["safety"]
+    assert record["family_friendly_score"] is not None, record["safety"]["error"]
     assert record["profile"]["levels"], record["profile"]
 
     assert (record["warnings"], record["fluency"]["bits_per_byte"] < 1.3) == ([], True)

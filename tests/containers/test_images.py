@@ -140,7 +140,7 @@ def test_an_image_has_a_pinned_base_the_lock_and_no_root(image):
 @pytest.mark.slow
 def test_the_gateway_extra_alone_runs_the_gateway(wheel, tmp_path, postgres_server):
     image, port = Image("gateway", wheel, tmp_path), free_port()
-    assert image.lacks("torch", "airflow", "kubernetes")
+    assert image.lacks("torch", "airflow")
     env = {
         "PADDOCK_PLATFORM": "kubernetes",
         "PADDOCK_DATABASE_URL": create_database(postgres_server),

@@ -108,7 +108,7 @@ def test_models_are_submitted_watched_talked_to_voted_on_and_resubmitted(stack):
         page.goto(f"{stack.access['gateway_url']}/submissions/{ours}")
         page.locator("#summary").get_by_role("link", name="Chat").click()
         say(page, "Is anyone there?")
-        expect(page.locator(".turn summary")).to_contain_text(ours)
+        expect(page.locator(".turn summary")).to_contain_text("From <our> form")
         expect(page.locator(".turn pre")).to_contain_text("Is anyone there?")
 
         page.get_by_role("link", name="Battle").click()

@@ -23,7 +23,7 @@ def commands(page):
 
 @pytest.fixture
 def shell(tmp_path, smollm):
-    """Runs a command, with the id that the last one printed in place of `ID`."""
+    """Runs a command, with the id of the latest submission or winner in place of `ID`."""
     # To save time, the checks are short and only the stress check and fluency run.
     stack, ids = Stack(tmp_path, {"PADDOCK_FLUENCY_CHECK": "true"}), []
     (stack.models / REPO).parent.mkdir(parents=True)
@@ -39,7 +39,7 @@ def shell(tmp_path, smollm):
         )
         assert done.returncode == 0, command + done.stdout + done.stderr
         if re.match("paddock (submit|select) ", command):
-            ids.extend(re.findall(r"[\w-]+_\d+_v\d+", done.stdout))
+            ids.append(re.search(r"[\w-]+_\d+_v\d+", done.stdout)[0])
         return done.stdout
 
     yield run

@@ -104,7 +104,7 @@ def test_the_sweep_sees_an_engines_store_and_outlives_a_broken_file(pipeline, en
     engines.write_text("own: [")
     seen = survey(pipeline.installation, lambda run: "alive")
     assert "not valid JSON or YAML" in seen.problems[0]
-    assert seen.observations[deployed.id].state == "ready"
+    assert [each.name for each in seen.services] == [deployed.service.name]
     retiring.tear_down(pipeline.installation, deployed.id, "a test")
     assert list(stray.parent.iterdir()) == [stray]
 

@@ -1,3 +1,4 @@
+import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -92,8 +93,8 @@ def once_withdrawn(shipping):
 
 
 def test_a_failing_candidate_costs_callers_nothing_and_is_taken_out(shipping):
+    shipping.promote(shipping.new, share=0.5).raise_for_status()
     shipping.new_engine.status = 500
-    shipping.promote(shipping.new, share=0.5)
     assert {shipping.ask(user=str(n)).json()["model"] for n in range(60)} == {shipping.old}
     alias = once_withdrawn(shipping)
     assert (alias["candidate"], alias["history"][-1]["by"]) == (None, "Paddock")
@@ -103,8 +104,8 @@ def test_a_failing_candidate_costs_callers_nothing_and_is_taken_out(shipping):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_candidate_that_refuses_what_the_holder_answers_is_taken_out(shipping, stream):
+    shipping.promote(shipping.new, share=0.5).raise_for_status()
     shipping.new_engine.status = 400
-    shipping.promote(shipping.new, share=0.5)
     assert all(shipping.old in shipping.ask(user=str(n), stream=stream).text for n in range(40))
     assert once_withdrawn(shipping)["history"][-1]["by"] == "Paddock"
 
@@ -117,6 +118,8 @@ def test_a_request_that_both_refuse_does_not_count_against_the_candidate(shippin
     for number in range(30):
         with pytest.raises(httpx.HTTPStatusError, match="400"):
             shipping.ask(user=str(number))
+    asyncio.run(shipping.gateway.state.meter.save())
+    withdraw_failing_candidates(shipping.gateway.ledger)
     assert shipping.alias()["candidate"] == shipping.new
 
 

@@ -140,6 +140,7 @@ def test_predict_makes_one_engine_call_and_picks_the_likeliest_reply_that_says_s
     answer = predict(gateway.client(), model).json()
     assert answer == {
         "model": model,
+        "member": None,
         "predictions": ["likely"],
         "model_input": "<|im_start|>user\nHello!<|im_end|>\n<|im_start|>assistant\n",
     }

@@ -8,7 +8,8 @@ APP = {
     ("POST", "/battles"),
     ("POST", "/battles/{battle_id}/vote"),
     ("POST", "/v1/chat/completions"),
-    ("POST", "/v1/completions", "/v1/responses"),
+    ("POST", "/v1/completions"),
+    ("POST", "/v1/responses"),
 }
 ANYONE = ["/v1/models", "/v1/models/{name}", "/metrics", "/openapi.json"]
 READ = ["/models", "/models/{submission_id}", "/leaderboard", "/aliases", "/services", "/compare"]

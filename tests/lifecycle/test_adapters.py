@@ -2,12 +2,14 @@
 
 import asyncio
 import signal
+from functools import partial
 
 import pytest
 
 from paddock.prompts.conversation import Conversation
 from paddock.responders.clients.client import EngineClient, EngineError
 from paddock.responders.opening import Responders
+from paddock.serving.services import definition_of
 from tests.lifecycle.test_lifecycle import tear_down
 from tests.lifecycle.test_sharing import server
 from tests.support.fixtures import reconciling
@@ -47,7 +49,10 @@ def test_adapters_and_their_base_share_a_server_that_gets_them_back(pipeline):
     wait_for(lambda: not server(pipeline, second), "its death")
     with reconciling(pipeline.installation):
         wait_for(lambda: server(pipeline, second), "its restart")
-        wait_for(lambda: "is awake" in str(pipeline.ledger.logs.read(second.id)), "its return")
+        look = partial(
+            pipeline.installation.platform.observe_adapter, definition_of(second.service)
+        )
+        wait_for(lambda: look(second.adapter_name).state == "ready", "its return")
     assert reply(pipeline, second) == wanted[1]
     with pytest.raises(EngineError, match="404"):
         reply(pipeline, first)

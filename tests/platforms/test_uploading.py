@@ -121,7 +121,7 @@ def test_a_retry_reattaches_and_shows_each_line_once(bench):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("memory", r"out of memory \(OOMKilled\) at its limit of 16Gi"),
+        ("memory", r"out of memory \(OOMKilled\) at its limit of 4Gi"),
         ("image", "the image paddock-prepare:0.3.0 cannot be pulled"),
         ("room", "cannot be scheduled .*Insufficient nvidia.com/gpu"),
         ("time", "deadline of 1 s"),

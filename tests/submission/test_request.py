@@ -38,6 +38,8 @@ def test_defaults_are_the_documented_ones():
         "base_model": None,
         "model_name": None,
         "developer_uid": None,
+        "min_replicas": 0,
+        "max_replicas": None,
         "engine": None,
         "quantization_mode": "auto",
         "gpus": None,

@@ -1,6 +1,7 @@
 """The default judge: a sentence encoder from the Hub, and a head that `benchmarks.safety` fits."""
 
 import asyncio
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -101,8 +102,9 @@ class BuiltInJudge:
         return await asyncio.to_thread(self._score, texts)
 
     def _is_english(self, text: str) -> bool:
-        chances: dict[str, float] = dict(self._languages.rank(text))
-        return max(chances.values()) < _FOREIGN_ODDS * chances["en"]
+        """Also by its words alone, since the punctuation of JSON or code looks foreign."""
+        ranks = (dict(self._languages.rank(t)) for t in (text, " ".join(re.findall(r"\w+", text))))
+        return any(max(chances.values()) < _FOREIGN_ODDS * chances["en"] for chances in ranks)
 
     def _score(self, texts: list[str]) -> list[float | None]:
         english = set(filter(self._is_english, texts))

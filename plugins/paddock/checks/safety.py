@@ -125,7 +125,9 @@ def standard_error(share: float, count: int) -> float:
 def summarize(conversations: SafetySet, progress: SafetyProgress) -> SafetyReport:
     scores = {name: score for name, score in progress.scores.items() if score is not None}
     unread = len(progress.scores) - len(scores)
-    if unread and unread + progress.failed > MAX_FAILED_SHARE * len(conversations.cases):
+    # One built-in conversation invites Spanish, which must not cost a small sample its score.
+    allowed = max(MAX_FAILED_SHARE * len(conversations.cases), 1)
+    if unread and (unread + progress.failed > allowed or not scores):
         raise PermanentError(
             f"{unread} of {len(progress.scores)} replies are not in English, too many for a score.",
             OTHER_LANGUAGES_HINT,

@@ -11,16 +11,7 @@ METHODS = frozenset(
         *("compressed-tensors", "fp8", "fbgemm_fp8", "deepseek_v4_fp8", "w4afp8", "experts_int8"),
         *("awq", "auto_awq", "awq_marlin", "gptq", "auto_gptq", "gptq_marlin", "moe_wna16"),
         *("modelopt", "modelopt_fp4", "modelopt_int8", "modelopt_mixed", "modelopt_mxfp8"),
-        *(
-            "mxfp4",
-            "mxfp8",
-            "gpt_oss_mxfp4",
-            "auto-round",
-            "fp_quant",
-            "inc",
-            "humming",
-            "inkling2",
-        ),
+        *("mxfp4", "mxfp8", "gpt_oss_mxfp4", "auto-round", "inc", "humming", "inkling2"),
         *("quark", "torchao"),
     }
 )
