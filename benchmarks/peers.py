@@ -17,7 +17,7 @@ PEER_ENVIRONMENT = {
 
 
 def peer_programs(*requirements):
-    """The `bin` folder of an environment with the newest releases of these, made once."""
+    """The `bin` folder of an environment with these, made once."""
     folder = ROOT / ".peers" / re.sub(r"\W+", "-", " ".join(requirements)).strip("-")
     if not (folder / "installed").exists():
         venv.create(folder, clear=True, with_pip=True)

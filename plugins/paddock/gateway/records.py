@@ -1,8 +1,5 @@
 """Records as a caller may see them."""
 
-from typing import Annotated
-
-from fastapi import Query
 from pydantic import BaseModel, Field
 
 from paddock.errors import summary_of
@@ -16,9 +13,6 @@ class PageWanted(BaseModel):
     limit: int = Field(100, ge=0, le=10_000)
     offset: int = Field(0, ge=0, lt=2**31)
     status: Status | None = None
-
-
-Paging = Annotated[PageWanted, Query()]
 
 
 class Page(BaseModel):
