@@ -33,7 +33,7 @@ from tests.support.servers import free_port, running, wait_for
 
 CLIENTS, LOAD_SECONDS, CALLS = 200, 15, 2000
 CHATS, TURNS, WORDS = 500, 4, 400
-LITELLM = "litellm[proxy]==1.114.3"
+LITELLM = "litellm[proxy]==1.108.22"
 
 
 def conversations(grows):

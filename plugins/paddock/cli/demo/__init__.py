@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
 from typing import Annotated
@@ -37,7 +38,8 @@ def demo(
     for name in [name for name in os.environ if name.upper().startswith("PADDOCK_")]:
         del os.environ[name]
     os.environ.update(story.SETTINGS, PADDOCK_HOME=str(home := real.home / "demo"))
-    Stack(load_settings()).down()
+    # In a process of its own, since this one would keep the old ledger open.
+    subprocess.run([sys.executable, "-m", "paddock", "down"], check=True, stdout=subprocess.DEVNULL)
     shutil.rmtree(home)
     os.environ["PADDOCK_AIRFLOW_PORT"] = _port(real.airflow_port)
     os.environ["PADDOCK_GATEWAY_PORT"] = _port(real.gateway_port)

@@ -74,6 +74,10 @@ _CAPITALS = {
     "Sweden": "Stockholm",
     "Finland": "Helsinki",
     "Chile": "Santiago",
+    "Thailand": "Bangkok",
+    "Denmark": "Copenhagen",
+    "Belgium": "Brussels",
+    "Iraq": "Baghdad",
 }
 _STAGES = {
     "register": "Registered",
