@@ -103,21 +103,28 @@ def wake_overhead(pipeline, client, log):
 
 
 def sleepers_cost(pipeline, client, stub):
-    """A request's median seconds without and with 1,000 sleepers, and a pass of the reconciler."""
+    """A request's relative time without and with 1,000 sleepers, and a pass of the reconciler."""
     ledger, folder = pipeline.ledger, pipeline.models / "tokenizer"
 
-    def request_seconds():
+    def request_time():
         name = put_deployed(ledger, folder, stub.url)
         ledger.submissions.update(name, min_replicas=1)
         time.sleep(2)
-        ask = lambda: client.post(f"/models/{name}/predict", json=HELLO).raise_for_status()  # noqa: E731
-        return statistics.median(seconds_of(ask) for _ in range(2000))
 
-    before = request_seconds()
+        def ask(url, body):
+            return seconds_of(lambda: client.post(url, json=body).raise_for_status())
+
+        # In turn with a call of the stub itself, which takes out the machine's drift.
+        return statistics.median(
+            ask(f"/models/{name}/predict", HELLO) / ask(f"{stub.url}/v1/completions", {})
+            for _ in range(2000)
+        )
+
+    before = request_time()
     for number in range(1000):
         put_deployed(ledger, folder, stub.url, f"acme/sleeper-{number}")
     ledger.replicas.all_have_stopped()
-    after = request_seconds()
+    after = request_time()
     for each in ledger.replicas.running():
         ledger.submissions.update(each.holders[0], min_replicas=0)
     ledger.replicas.all_have_stopped()

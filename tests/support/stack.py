@@ -115,17 +115,18 @@ class Stack(Client):
     def artifacts(self):
         return sorted((self.home / "store" / "artifacts").glob("*"))
 
-    def processes(self):
+    def processes(self, folder=""):
         """Every process that works in this stack's home, whatever Paddock's own files say."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.cwd().startswith(str(self.home)) and process.pid != os.getpid():
+                cwd = process.cwd()
+                if cwd.startswith(str(self.home)) and folder in cwd and process.pid != os.getpid():
                     found.append(process)
         return found
 
     def servers(self, record):
-        return [p for p in self.processes() if f"/services/{record['service_name']}" in p.cwd()]
+        return self.processes(f"/services/{record['service_name']}")
 
     def write(self, name, document):
         path = self.home.parent / name
