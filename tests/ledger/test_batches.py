@@ -1,3 +1,6 @@
+import contextlib
+import hashlib
+import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,7 +8,11 @@ import pytest
 
 from paddock.arena.standings import Standings
 from paddock.ledger.batches import Origin
+from paddock.ledger.database import Database
+from paddock.ledger.imports import digests_of
 from paddock.ledger.ratings import Point
+from paddock.ledger.retention import prune
+from paddock.ledger.schema import battles
 from paddock.ledger.tokens import Caller
 from tests.support.fixtures import put_deployed
 
@@ -111,3 +118,75 @@ def test_a_mended_file_replaces_only_the_void_rows(ledger):
     ledger.batches.set_voided(add(ledger, ROWS[:3]).batch, True, "root")
     assert add(ledger, ROWS[:3]).earlier.voided
     assert (add(ledger, [*ROWS[:2], ROWS[4]]).votes, ledger.battles.count()) == (1, 3)
+
+
+def between_writes(monkeypatch, action):
+    """Do `action` once, when an import has stored its first two rows."""
+    write, actions = Database.short_write, [action]
+
+    @contextlib.contextmanager
+    def then_act(database):
+        with write(database) as connection:
+            yield connection
+        if actions:
+            actions.pop()()
+
+    monkeypatch.setattr("paddock.ledger.battles.SHORT_WRITE_ROWS", 2)
+    monkeypatch.setattr(Database, "short_write", then_act)
+
+
+def stored_votes(ledger):
+    with ledger.database.read() as connection:
+        return len(connection.execute(battles.select()).all())
+
+
+def test_an_import_lets_votes_in_and_is_not_seen_before_it_is_whole(ledger, models, monkeypatch):
+    seen = []
+
+    def vote():
+        ledger.battles.vote(ledger.battles.open(*models), "a", APP)
+        listed, total = ledger.batches.page(10, 0)
+        seen.append((ledger.battles.count(), [each.source for each in listed], total))
+
+    between_writes(monkeypatch, vote)
+    batch = ledger.batches.get(add(ledger, ROWS).batch)
+
+    assert seen == [(1, ["live"], 1)]
+    assert (ledger.battles.count(), batch.votes, batch.voided) == (6, 5, False)
+
+
+def test_an_import_that_fails_leaves_nothing_and_can_be_repeated(ledger, monkeypatch):
+    between_writes(monkeypatch, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        add(ledger, ROWS)
+
+    assert (ledger.battles.count(), stored_votes(ledger)) == (0, 0)
+    assert add(ledger, ROWS).votes == 5
+
+
+def test_the_rows_of_a_killed_import_never_count_and_are_pruned_a_day_later(ledger, monkeypatch):
+    between_writes(monkeypatch, lambda: 1 / 0)
+    monkeypatch.setattr("paddock.ledger.batches.discard_arriving", lambda *_: 0)
+    with pytest.raises(ZeroDivisionError):
+        add(ledger, ROWS)
+    add(ledger, ROWS[:1])
+    prune(ledger.database, 90)
+    assert (ledger.battles.count(), stored_votes(ledger)) == (1, 3)
+
+    monkeypatch.setattr("time.time", lambda: 4e9)
+    assert prune(ledger.database, 90)["rows of broken imports"] == 2
+    assert (ledger.battles.count(), stored_votes(ledger)) == (1, 1)
+
+
+def test_a_file_that_is_imported_twice_at_once_counts_once(ledger, monkeypatch):
+    between_writes(monkeypatch, lambda: add(ledger, ROWS))
+
+    assert add(ledger, ROWS).votes == 0
+    assert (ledger.battles.count(), stored_votes(ledger)) == (5, 5)
+
+
+def test_a_file_of_many_parts_has_the_digest_that_earlier_releases_stored():
+    rows = ROWS * 5001
+
+    [found] = digests_of(rows, [])
+    assert found["digest"] == hashlib.sha256(json.dumps(rows).encode()).hexdigest()

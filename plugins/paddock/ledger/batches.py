@@ -1,8 +1,10 @@
 """Batches: the votes of one import, one run, or one voter's day, which can be voided together."""
 
+import contextlib
 import json
 import secrets
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +18,8 @@ from paddock.ledger.state import iso_time
 from paddock.ledger.totals import add_to_totals
 
 LIVE, IMPORT = "live", "import"
+# A batch that is void though nobody has voided it is still being imported, and is not shown.
+_IS_ARRIVING = batches.c.voided & (batches.c.changes == 0)
 
 
 @dataclass(frozen=True)
@@ -68,8 +72,28 @@ def join_batch(database: Database, connection: Connection, origin: Origin) -> Ro
     return row
 
 
+@contextlib.contextmanager
+def arriving_batch(database: Database, origin: Origin) -> Iterator[Row[Any]]:
+    """A new batch that is void. If it still is after the block, it goes with its votes."""
+    with database.write() as connection:
+        batch = join_batch(database, connection, origin)
+        connection.execute(update(batches).filter_by(id=batch.id).values(voided=True))
+    try:
+        yield batch
+    finally:
+        discard_arriving(database, batches.c.id == batch.id)
+
+
+def discard_arriving(database: Database, which: ColumnElement[bool]) -> int:
+    """Returns how many votes they had."""
+    ids = select(batches.c.id).where(_IS_ARRIVING, which)
+    count = database.delete_rows(battles, select(battles.c.id).where(battles.c.batch.in_(ids)))
+    database.delete_rows(batches, ids)
+    return count
+
+
 def _named(name: str) -> ColumnElement[bool]:
-    return batches.c.name == name.strip().replace("\0", "")
+    return (batches.c.name == name.strip().replace("\0", "")) & ~_IS_ARRIVING
 
 
 def _missing(name: str) -> NotFoundError:
@@ -104,8 +128,8 @@ class Batches:
     def page(self, limit: int, offset: int) -> tuple[list[Batch], int]:
         """The newest first, and how many there are."""
         with self.database.read() as connection:
-            total = connection.execute(select(func.count()).select_from(batches)).scalar_one()
-        return self._read(limit=limit, offset=offset), total
+            total = connection.execute(select(func.count()).where(~_IS_ARRIVING)).scalar_one()
+        return self._read(~_IS_ARRIVING, limit=limit, offset=offset), total
 
     def get(self, name: str) -> Batch:
         if not (found := self._read(_named(name), limit=1)):

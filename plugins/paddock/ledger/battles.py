@@ -6,17 +6,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
+from typing import Any
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import Connection, Row, func, insert, select, update
 
 from paddock.errors import ConflictError, NotFoundError
 from paddock.ledger import imports
-from paddock.ledger.batches import IMPORT, LIVE, Origin, join_batch
-from paddock.ledger.database import Database
+from paddock.ledger.batches import IMPORT, LIVE, Origin, arriving_batch, join_batch
+from paddock.ledger.database import SHORT_WRITE_ROWS, Database
 from paddock.ledger.schema import batches, battles, players, submissions, vote_sources
 from paddock.ledger.state import Json, Submission
 from paddock.ledger.tokens import Caller
-from paddock.ledger.totals import Totals, Winner, add_to_totals, read_totals
+from paddock.ledger.totals import Counts, Totals, Winner, add_to_totals, read_totals
 
 _ROWS = 10_000
 
@@ -155,31 +156,51 @@ class Battles:
         identities: Sequence[str] = (),
         all_rows: bool = False,
     ) -> Addition:
-        """In one batch, all the rows that no earlier import has added."""
-        with self.database.write(exclusive=True) as connection:
-            new, earlier = results, None
-            if not all_rows:
-                earlier = imports.find_earlier(connection, results, identities, label)
-            if earlier:
-                new = new[earlier.length :] if earlier.is_at_start else new[: -earlier.length]
-            if not new:
+        """In one batch, all the rows that no earlier import has added.
+
+        They are stored in short writes, and the last one makes them all count.
+        """
+        while True:
+            with self.database.read() as connection:
+                known = imports.count(connection)
+                earlier = (
+                    None
+                    if all_rows
+                    else imports.find_earlier(connection, results, identities, label)
+                )
+            if not (new := earlier.left_over(results) if earlier else results):
                 return Addition(None, 0, earlier)
+            digests = imports.digests_of(results, identities)
             origin = Origin(IMPORT, voter, secrets.token_hex(16), label)
-            batch = join_batch(self.database, connection, origin)
-            imports.remember(self.database, connection, results, identities, batch.id)
-            attempts = dict(
-                connection.execute(select(submissions.c.id, submissions.c.attempt)).all()
-            )
-            names = {name: spellings.get(name, name) for a, b, _ in new for name in (a, b)}
-            ids = self._players(connection, {n: attempts.get(n, 1) for n in names.values()})
-            votes = [(ids[names[a]], ids[names[b]], winner) for a, b, winner in new]
-            shared = {"time": batch.time, "source": IMPORT, "voter": voter, "batch": batch.id}
-            statement = insert(battles).values(**shared, counted=True)
-            for start in range(0, len(votes), _ROWS):
-                rows = [{"a": a, "b": b, "winner": w} for a, b, w in votes[start : start + _ROWS]]
-                connection.execute(statement, rows)
-            add_to_totals(self.database, connection, Counter(votes), IMPORT)
-        return Addition(batch.name, len(votes), earlier)
+            with arriving_batch(self.database, origin) as batch:
+                counts = self._store_imported(new, spellings, batch)
+                with self.database.write(exclusive=True) as connection:
+                    # Another import has ended meanwhile, and may have had the same rows.
+                    if not all_rows and imports.count(connection) != known:
+                        continue
+                    imports.remember(self.database, connection, digests, batch.id)
+                    add_to_totals(self.database, connection, counts, IMPORT)
+                    connection.execute(update(batches).filter_by(id=batch.id).values(voided=False))
+                return Addition(batch.name, len(new), earlier)
+
+    def _store_imported(
+        self, results: imports.Results, spellings: Mapping[str, str], batch: Row[Any]
+    ) -> Counts:
+        with self.database.read() as connection:
+            query = select(submissions.c.id, submissions.c.attempt)
+            attempts = dict(connection.execute(query).all())
+        shared = {"time": batch.time, "source": IMPORT, "voter": batch.voter, "batch": batch.id}
+        counts: Counter[tuple[int, int, Winner]] = Counter()
+        for start in range(0, len(results), SHORT_WRITE_ROWS):
+            part = results[start : start + SHORT_WRITE_ROWS]
+            names = {name: spellings.get(name, name) for a, b, _ in part for name in (a, b)}
+            with self.database.short_write() as connection:
+                ids = self._players(connection, {n: attempts.get(n, 1) for n in names.values()})
+                votes = [(ids[names[a]], ids[names[b]], winner) for a, b, winner in part]
+                rows = [{"a": a, "b": b, "winner": winner} for a, b, winner in votes]
+                connection.execute(insert(battles).values(**shared, counted=True), rows)
+            counts.update(votes)
+        return counts
 
     def count(self) -> int:
         """How many battles have a vote that counts."""

@@ -1,11 +1,22 @@
 """Connections and transactions that behave alike on SQLite and PostgreSQL."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, Table, create_engine, make_url, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Engine,
+    Executable,
+    Table,
+    create_engine,
+    delete,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DatabaseError, InterfaceError, OperationalError
 
@@ -17,6 +28,7 @@ from paddock.settings import Settings
 
 # PostgreSQL lists each connection under this name, so a restore can tell that Paddock runs.
 APPLICATION = "paddock"
+SHORT_WRITE_ROWS = 4000
 
 
 class LedgerUnavailableError(PaddockError):
@@ -97,6 +109,26 @@ class Database:
             elif exclusive:
                 connection.execute(select(schema.installation).with_for_update())
             yield connection
+
+    @contextlib.contextmanager
+    def short_write(self) -> Iterator[Connection]:
+        """One of many in a row. SQLite's writers do not queue, so it leaves them a gap after it."""
+        with self.write() as connection:
+            started = time.monotonic()
+            yield connection
+        if self.is_sqlite:
+            time.sleep(time.monotonic() - started)
+
+    def delete_rows(self, table: Table, ids: Executable, *still: ColumnElement[bool]) -> int:
+        """Found by a read and deleted in short writes, so that votes need not wait for a scan."""
+        with self.read() as connection:
+            found = list(connection.scalars(ids))
+        count = 0
+        for start in range(0, len(found), SHORT_WRITE_ROWS):
+            part = table.c.id.in_(found[start : start + SHORT_WRITE_ROWS])
+            with self.short_write() as connection:
+                count += connection.execute(delete(table).where(part, *still)).rowcount
+        return count
 
     def upsert(self, table: Table) -> Any:
         """An insert that has the `on_conflict_*` clauses."""

@@ -9,10 +9,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from paddock.ledger.database import Database
 from paddock.ledger.schema import batches, imports
+from paddock.ledger.state import Json
 from paddock.ledger.totals import Winner
 
 Results = Sequence[tuple[str, str, Winner]]
@@ -30,16 +31,21 @@ class Earlier:
     length: int
     is_at_start: bool
 
+    def left_over(self, results: Results) -> Results:
+        return results[self.length :] if self.is_at_start else results[: -self.length]
+
 
 def _digests(results: Sequence[object], lengths: Collection[int]) -> set[str]:
     """Of the first rows as a JSON array, for each of these lengths, in one pass."""
     running, found, done = hashlib.sha256(), set(), 0
-    for length in sorted(lengths):
+    # In parts, since no other thread runs while JSON is written.
+    for length in sorted({*lengths, *range(10_000, max(lengths, default=0), 10_000)}):
         rows = json.dumps(results[done:length])[1:-1]
         running.update(f"{', ' if done else '['}{rows}".encode())
         closed, done = running.copy(), length
         closed.update(b"]")
-        found.add(closed.hexdigest())
+        if length in lengths:
+            found.add(closed.hexdigest())
     return found
 
 
@@ -86,15 +92,19 @@ def _file_name(label: str | None) -> str:
     return (label or "").rpartition("/")[2]
 
 
-def remember(
-    database: Database,
-    connection: Connection,
-    results: Results,
-    identities: Sequence[str],
-    batch: int,
-) -> None:
+def count(connection: Connection) -> int:
+    return connection.execute(select(func.count()).select_from(imports)).scalar_one()
+
+
+def digests_of(results: Results, identities: Sequence[str]) -> list[Json]:
+    """What a later import knows these rows by."""
+    found = []
     for form in _forms(results, identities):
         [digest], [reverse] = (_digests(rows, [len(form)]) for rows in (form, form[::-1]))
-        row = {"digest": digest, "reverse_digest": reverse, "length": len(form), "batch": batch}
-        statement = database.upsert(imports).values(**row, time=time.time())
-        connection.execute(statement.on_conflict_do_nothing())
+        found.append({"digest": digest, "reverse_digest": reverse, "length": len(form)})
+    return found
+
+
+def remember(database: Database, connection: Connection, digests: list[Json], batch: int) -> None:
+    statement = database.upsert(imports).values(batch=batch, time=time.time())
+    connection.execute(statement.on_conflict_do_nothing(), digests)

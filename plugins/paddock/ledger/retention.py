@@ -6,7 +6,6 @@ from sqlalchemy import (
     ColumnElement,
     Executable,
     Integer,
-    Table,
     cast,
     delete,
     exists,
@@ -15,8 +14,10 @@ from sqlalchemy import (
     update,
 )
 
-from paddock.ledger.database import Database
+from paddock.ledger.batches import discard_arriving
+from paddock.ledger.database import SHORT_WRITE_ROWS, Database
 from paddock.ledger.schema import (
+    batches,
     battles,
     evaluations,
     logs,
@@ -32,27 +33,12 @@ from paddock.ledger.schema import (
 _DAY = 24 * 3600
 _VOTING_DAYS = 7
 _FULL_HISTORY_DAYS = 30
-_BATCH = 5000
-
-
-def _delete_rows(
-    database: Database, table: Table, ids: Executable, *still: ColumnElement[bool]
-) -> int:
-    """Found by a read, and deleted in short writes, so that votes need not wait for a long scan."""
-    with database.read() as connection:
-        found = list(connection.scalars(ids))
-    count = 0
-    for start in range(0, len(found), _BATCH):
-        batch = table.c.id.in_(found[start : start + _BATCH])
-        with database.write() as connection:
-            count += connection.execute(delete(table).where(batch, *still)).rowcount
-    return count
 
 
 def _unvoted_battles(database: Database, now: float) -> int:
     unvoted = battles.c.winner.is_(None)
     old = select(battles.c.id).where(unvoted, battles.c.time < now - _VOTING_DAYS * _DAY)
-    return _delete_rows(database, battles, old, unvoted)
+    return database.delete_rows(battles, old, unvoted)
 
 
 def erase_battle_texts(database: Database, older_than_days: float) -> int:
@@ -64,8 +50,8 @@ def _battle_texts(database: Database, is_due: ColumnElement[bool]) -> int:
     old = select(battles.c.id).where(battles.c.text.is_not(None), is_due)
     with database.read() as connection:
         found = list(connection.scalars(old))
-    for start in range(0, len(found), _BATCH):
-        batch = battles.c.id.in_(found[start : start + _BATCH])
+    for start in range(0, len(found), SHORT_WRITE_ROWS):
+        batch = battles.c.id.in_(found[start : start + SHORT_WRITE_ROWS])
         _erase(database, update(battles).where(batch).values(text=None))
     return len(found)
 
@@ -99,7 +85,7 @@ def _evaluation_texts(database: Database, is_due: ColumnElement[bool]) -> int:
 
 
 def _log_lines(database: Database, before: float) -> int:
-    return _delete_rows(database, logs, select(logs.c.id).where(logs.c.time < before))
+    return database.delete_rows(logs, select(logs.c.id).where(logs.c.time < before))
 
 
 def _rating_points(database: Database, now: float) -> int:
@@ -108,7 +94,7 @@ def _rating_points(database: Database, now: float) -> int:
     is_old = column.time < now - _FULL_HISTORY_DAYS * _DAY
     day = cast(column.time / _DAY, Integer)
     kept = select(func.max(column.id)).where(is_old).group_by(column.name, day)
-    return _delete_rows(database, rating_history, select(column.id).where(is_old).except_(kept))
+    return database.delete_rows(rating_history, select(column.id).where(is_old).except_(kept))
 
 
 def _tokenizers(database: Database) -> int:
@@ -129,6 +115,7 @@ def prune(database: Database, log_days: float) -> dict[str, int]:
         "rows of expired sets": erase_sets(database, sets.c.expires_at <= now),
         "replies to sets": _erase(database, delete(replies).where(replies.c.expires_at <= now)),
         "unvoted battles": _unvoted_battles(database, now),
+        "rows of broken imports": discard_arriving(database, batches.c.time < now - _DAY),
         "log lines": _log_lines(database, now - log_days * _DAY),
         "points of rating history": _rating_points(database, now),
         "tokenizers": _tokenizers(database),
