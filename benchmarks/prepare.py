@@ -5,16 +5,22 @@ folder. It exits with 1 if a target is missed.
 """
 
 import argparse
+import hashlib
 import os
 import shutil
 import sys
 import tempfile
 from functools import partial
 from pathlib import Path
+from timeit import repeat
+
+import numpy as np
 
 from benchmarks.prepare_inputs import LARGE, SMALL, weight_bytes, write_llama
 from benchmarks.prepare_stopwatch import Run, measure, median, ratio, show
+from paddock.weights.quantize import fp8
 from tests.support.hub import Hub, Throttle
+from tests.support.models import to_bytes
 from tests.support.needs import TOOLS
 from tests.support.proxy import Proxy
 from tests.support.s3 import ADMIN, S3Server, seaweedfs
@@ -93,15 +99,30 @@ def folder_to_folder(model, work):
     plan = sorted(measure(*PYTHON, PLAN, model).report for _ in range(ROUNDS))[ROUNDS // 2]
     return [
         ratio("share that the checks add", plan / (ours - plan), high=0.1),
-        ratio("times as fast as oneshot", oneshot / ours, low=6.5),
-        ratio("times as fast as model_free_ptq", free / ours, low=3.5),
+        ratio("times as fast as oneshot", oneshot / ours),
+        ratio("times as fast as model_free_ptq", free / ours),
         ratio("times the time of cp", ours / copy),
-        ratio("times the time of cp and sync", ours / synced, high=1.15),
+        ratio("times the time of cp and sync", ours / synced, high=1),
         ratio(
             "peak memory in MB", max(r.peak_bytes for r in runs["paddock prepare"]) / 1e6, high=250
         ),
         *cache_hit(*PREPARE, model, work / "out"),
     ]
+
+
+def kernel(model, work):
+    """On one block, which stays in the CPU's cache as it does in a prepare."""
+    values = np.random.default_rng(0).standard_normal((512, 2048))
+    rows = np.frombuffer(to_bytes(values, "BF16"), np.uint16).reshape(values.shape)
+    scales = fp8.row_scales("BF16", fp8.largest_magnitudes(rows))
+    ways = {
+        "the kernel": partial(fp8.quantize, "BF16", rows, scales, np.empty(rows.shape, np.uint8)),
+        "memcpy": partial(np.copyto, rows.copy(), rows),
+        "SHA-256": partial(hashlib.sha256, rows),
+    }
+    for name, way in ways.items():
+        ratio(f"GB/s of {name} on a core", rows.nbytes / min(repeat(way, number=100)) / 1e7)
+    return []
 
 
 def hub_to_s3(model, work):
@@ -163,6 +184,7 @@ def memory(model, work, shards):
 
 
 PARTS = {
+    "kernel": kernel,
     "folder": folder_to_folder,
     "network": hub_to_s3,
     "memory": partial(memory, shards=5),

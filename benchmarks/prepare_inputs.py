@@ -29,7 +29,7 @@ _FRESH_ROWS, _OFFSETS = 8192, 509
 
 
 def write_llama(folder, sizes, shards=1):
-    """Rows differ in magnitude, as trained ones do. Equal rows would flatter the lookup tables."""
+    """Rows differ in magnitude, as trained ones do."""
     generator = np.random.default_rng(0)
     numbers = itertools.count()
 

@@ -1,10 +1,12 @@
 """The streaming quantizer against llmcompressor itself."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
 
+from paddock.errors import PermanentError
 from paddock.weights.quantize import fp8
 from tests.support.models import to_bytes, write_model
 
@@ -97,13 +99,20 @@ def test_every_value_rounds_as_in_the_library_under_scales_of_all_sizes(dtype):
     codes = np.empty(rows.shape, np.uint8)
 
     scales = fp8.row_scales(dtype, fp8.largest_magnitudes(rows))
-    # A few rows at a time, since one extreme scale sends its whole block down the general path.
-    for start in range(0, len(rows), 3):
-        fp8.quantize(dtype, *(array[start : start + 3] for array in (rows, scales, codes)))
+    fp8.quantize(dtype, rows, scales, codes)
 
     expected_scales, expected_codes = library_result(dtype, rows)
     assert scales.tobytes() == expected_scales
     assert np.array_equal(codes, expected_codes)
+
+
+def test_without_numba_the_error_names_the_extra(model, run, monkeypatch):
+    monkeypatch.delitem(sys.modules, "paddock.weights.quantize.fp8_kernel", raising=False)
+    monkeypatch.setitem(sys.modules, "numba", None)
+
+    with pytest.raises(PermanentError, match="needs Numba") as refusal:
+        run(model)
+    assert "`prepare` extra" in refusal.value.hint
 
 
 def test_matrices_of_odd_sizes_still_load(tmp_path, run, dest):

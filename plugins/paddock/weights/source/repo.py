@@ -9,7 +9,7 @@ from pathlib import Path
 
 from paddock.errors import InputError
 from paddock.store.local import local_file, local_threads, read_local
-from paddock.store.reader import File, Reader
+from paddock.store.reader import MIB, File, Reader
 
 
 class Repo(Reader):
@@ -43,6 +43,8 @@ class FolderRepo(Repo):
         self.path = path.resolve()
         self.label = label or str(self.path)
         self.parallel_reads = local_threads()
+        # Small enough to stay in the CPU's cache from the read to the write.
+        self.block_bytes = min(self.block_bytes, MIB)
         self.names = frozenset(self.names_in("."))
 
     def names_in(self, folder: str) -> list[str]:
