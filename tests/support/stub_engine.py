@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import json
 import random
+import re
 import sys
 import threading
 import time
@@ -53,6 +54,8 @@ class StubEngine:
     counts_tokens: bool = False
     # The share of prompts that it answers with `right`, always the same ones.
     accuracy: float | None = None
+    # With it, a stream sends each word by itself, this many seconds after the one before.
+    word_seconds: float = 0
 
     def app(self):
         app = web.Application(client_max_size=2**24)
@@ -147,15 +150,16 @@ class StubEngine:
         await response.prepare(request)
         events = []
         for index, text in enumerate(texts):
-            events += [
-                {"choices": [{"index": index, "text": piece}]} for piece in (text[:3], text[3:])
-            ]
+            pieces = re.findall(r"\s*\S+", text) if self.word_seconds else (text[:3], text[3:])
+            events += [{"choices": [{"index": index, "text": piece}]} for piece in pieces]
             last = {"index": index, "text": "", "finish_reason": self.finish_reason}
             events.append({"choices": [last]})
         for choice in (event["choices"][0] for event in events if is_chat):
-            choice["delta"] = {"content": choice["text"]}
+            choice["delta"] = {"content": choice.pop("text")}
         for event in [*map(json.dumps, [*events, {"choices": [], "usage": usage}]), "[DONE]"]:
             await response.write(f"data: {event}\n\n".encode())
+            if self.word_seconds:
+                await asyncio.sleep(self.word_seconds)
             if self.breaks_off:
                 break
         return response
