@@ -5,6 +5,7 @@ Each proxy is pinned to one core, and the stub and the clients share the others.
 """
 
 import asyncio
+import io
 import itertools
 import json
 import os
@@ -187,7 +188,9 @@ async def imports(session, paddock, battle):
         pairs = (rng.sample(range(10, 60), 2) for _ in range(count))
         rows = (f"model-{a},model-{b},{rng.choice(('left', 'right', 'tie'))}\n" for a, b in pairs)
         file = f"left,right,winner\n{''.join(rows)}".encode()
-        task = asyncio.create_task(call(session, (f"{paddock}/admin/battles/import", [file]), 0))
+        upload = f"{paddock}/admin/battles/import", [io.BytesIO(file)]
+        await call(session, battle, 0)
+        task = asyncio.create_task(call(session, upload, 0))
         seconds = []
         while not task.done():
             seconds.append(await call(session, battle, 0))

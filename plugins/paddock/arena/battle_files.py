@@ -171,7 +171,8 @@ def _rows(data: bytes, name: str, encoding: str | None) -> Iterator[_Row]:
         return iter(())
     if re.match(r'\{\s*["}]|\[\s*[{\]]', text[start : start + 1000]):
         return _object_rows(_json_values(text, start))
-    table = read_table(io.StringIO(text), _is_header)
+    # A `StringIO` would copy the text, at four bytes a character.
+    table = read_table((line[0] for line in re.finditer(r".*\n|.+", text)), _is_header)
     if not table and (found := _JSON_AFTER_TITLE.match(text)):
         return _object_rows(_json_values(text, found.start(1)))
     return _table_rows(table)

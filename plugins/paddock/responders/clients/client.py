@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import Self, TypeVar
 
 import aiohttp
+import msgspec
 from aiohttp.http import HttpProcessingError
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
@@ -214,7 +215,7 @@ class EngineClient:
             headers["Connection"] = "close"
         response = await self._session.post(
             f"{url}?{target.query}" if target.query else url,
-            json=body,
+            data=aiohttp.BytesPayload(msgspec.json.encode(body), content_type="application/json"),
             headers=headers,
             proxy=_proxy(url) if target.is_outside else None,
             # On a redirect to another host, aiohttp drops only `Authorization`.

@@ -18,7 +18,8 @@ _NOT_OPENAIS = ("top_k", "min_p", "repetition_penalty", "ignore_eos")
 _Stop = Annotated[str, Field(min_length=1, max_length=200)]
 
 
-class ChatStreamOptions(BaseModel, extra="allow"):
+# Frozen, or pydantic would copy this default for each request.
+class ChatStreamOptions(BaseModel, extra="allow", frozen=True):
     include_usage: bool | None = False
 
 
@@ -127,12 +128,15 @@ class ResponseFormat(BaseModel):
         return self.model_dump(by_alias=True, exclude=unused)
 
 
+_AS_TEXT = ResponseFormat(type="text")
+
+
 class ChatRequest(SamplingRequest):
     messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
     max_completion_tokens: int | None = Field(None, gt=0)
     tools: list[Tool] = Field([], max_length=128)
     tool_choice: Literal["none", "auto", "required"] | Tool = "auto"
-    response_format: ResponseFormat = ResponseFormat(type="text")
+    response_format: ResponseFormat = Field(default_factory=lambda: _AS_TEXT)
     logprobs: bool = Field(False, description="With these, a stream comes in one piece.")
     top_logprobs: int = Field(0, ge=0, le=20)
     continue_final_message: bool = Field(False, description="Go on from the assistant's text.")
