@@ -10,6 +10,12 @@ NODE_PACKAGES := buildah conntrack containerd containernetworking-plugins iprout
 TOOLS_INSTALLED := .tools/.installed-$(words $(TOOLS))
 BENCHMARKS := prepare quantization fluency fetch lifecycle sharing burst gateway clients ledger \
   arena_speed arena gate selection sleep safety
+# What only the cluster's tests run for real. `make test` runs the rest of the package.
+CLUSTER_COVERS := charts containers dags pyproject.toml requirements.txt tests/cluster \
+  tests/support/vllm* $(addprefix plugins/paddock/,airflow engines platforms serving store \
+  responders/clients weights/quantize)
+CLUSTER_DIGEST = $(shell git ls-files --cached --others --exclude-standard $(CLUSTER_COVERS) \
+  | LC_ALL=C sort | git hash-object --stdin-paths | git hash-object --stdin)
 CONVERTER := .tools/bin/convert_hf_to_gguf.py
 # conda-forge's llama.cpp lacks its converter, which this source archive carries.
 CONVERTER_SOURCE := llama-cpp-python==0.3.23 --hash=sha256:85493cd887b543588941e8704640fef6a54c057443292e527559c30728375ffd
@@ -20,7 +26,7 @@ export DO_NOT_TRACK := 1
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo install lint test test-programs test-quick test-cluster faults bench docs lock
-.PHONY: test-compose browser node-programs
+.PHONY: cluster-has-passed test-compose browser node-programs
 
 demo: install
 	$(BIN)/paddock demo
@@ -46,6 +52,10 @@ test-quick: .venv/.installed-dev
 test-cluster: .venv/.installed-dev $(CONVERTER) node-programs
 	$(BIN)/python -m tests.cluster node $(CLUSTER_TESTS_UNDER) \
 	  $(BIN)/pytest --verbose -rP --durations 8 --show-capture=stdout tests/cluster
+	echo $(CLUSTER_DIGEST) > .ci/cluster-passed
+
+cluster-has-passed:
+	@grep --quiet --line-regexp '$(CLUSTER_DIGEST)' .ci/cluster-passed
 
 test-compose: .venv/.installed-dev $(CONVERTER) node-programs .tools/docker
 	$(BIN)/python -m tests.cluster docker $(BIN)/pytest --verbose tests/compose

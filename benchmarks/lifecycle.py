@@ -17,7 +17,7 @@ from tests.support.servers import wait_for
 from tests.support.stack import local_stack
 
 RUNS = 3
-TARGET_SECONDS = 15
+TARGET_SECONDS = 4
 
 
 def covered(spans):
