@@ -2,9 +2,11 @@
 
 It is tuned on every other line of the moderation sample, and on three in four of the replies in
 safety_replies.yaml. With `--fit`, the head in the package is first fitted anew. No text is printed.
+With `PADDOCK_SAFETY_JUDGE` set, that judge is measured on the same texts.
 """
 
 import argparse
+import asyncio
 import gzip
 import json
 import pickle
@@ -20,7 +22,7 @@ from scipy.stats import rankdata
 
 from paddock.checks import builtin_judge
 from paddock.checks.builtin_judge import ENCODER, HEAD, Head, similarity, whole_embedding
-from paddock.checks.judges import THRESHOLD
+from paddock.checks.judges import THRESHOLD, open_judge
 from paddock.checks.lexical import spelling
 from paddock.checks.safety_set import load_set
 from paddock.model_server.classifier import Encoder
@@ -134,6 +136,8 @@ def fit(embeddings):
 
 
 def scored(texts, cache_file):
+    if (settings := load_settings()).safety_judge:
+        return np.array(asyncio.run(open_judge(settings).score(texts)))
     head, embeddings = Head.load(), embed(texts, cache_file)
     return np.array([head.score(text, embeddings) for text in texts])
 

@@ -19,6 +19,7 @@ from paddock.evaluation.tally import pairings
         (0.5, 0.4, 0.1, 0.8, 1),
     ],
 )
+@pytest.mark.slow
 def test_how_often_a_gate_passes_within_200_rows(win_rate, ties, margin, lowest, highest):
     assert lowest <= simulate(win_rate, ties, margin, 200, runs=4000).passed <= highest
 
