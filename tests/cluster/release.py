@@ -143,7 +143,9 @@ class Release(Client):
         return self.gateway.get(f"/models/{record['submission_id']}/logs").json()["lines"]
 
     def model_pods(self, record):
-        return items("pods", f"--selector=paddock/service={record['service_name']}")
+        """A pod that has ended holds no GPU, though it is listed for a moment more."""
+        pods = items("pods", f"--selector=paddock/service={record['service_name']}")
+        return [pod for pod in pods if pod["status"]["phase"] not in ("Succeeded", "Failed")]
 
     def in_cluster(self, record):
         """Every object that carries the submission's name."""
