@@ -99,8 +99,8 @@ def folder_to_folder(model, work):
     plan = sorted(measure(*PYTHON, PLAN, model).report for _ in range(ROUNDS))[ROUNDS // 2]
     return [
         ratio("share that the checks add", plan / (ours - plan), high=0.1),
-        ratio("times as fast as oneshot", oneshot / ours),
-        ratio("times as fast as model_free_ptq", free / ours),
+        ratio("times as fast as oneshot", oneshot / ours, low=6.5),
+        ratio("times as fast as model_free_ptq", free / ours, low=3.5),
         ratio("times the time of cp", ours / copy),
         ratio("times the time of cp and sync", ours / synced, high=1),
         ratio(

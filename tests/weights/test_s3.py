@@ -118,7 +118,8 @@ def test_a_stopped_prepare_aborts_its_own_upload(large, run, store, client, buck
 def test_a_part_that_fails_leaves_no_manifest_and_no_upload(large, run, store, client, bucket):
     answer(client, "UploadPart", 500, {"Error": {"Code": "InternalError", "Message": "no"}})
 
-    with pytest.raises(PaddockError, match=r"-of-00002\.safetensors: .* InternalError"):
+    # Both shards are on their way at once, so either may be the first to fail.
+    with pytest.raises(PaddockError, match=r"0000[12]-of-00002\.safetensors: .* InternalError"):
         run(large, store)
     assert (open_uploads(client, bucket), read_manifest(store)) == ([], None)
 
